@@ -3,6 +3,7 @@
 //!
 //! Each module uses only those before it: `query`, `oom`, `whatif`, `diagnose`, `fit`.
 
+mod bisection;
 pub mod diagnose;
 pub mod fit;
 mod oom;

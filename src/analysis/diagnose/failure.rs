@@ -2,7 +2,7 @@
 //! history can add.
 
 use gpumem_core::model::{
-    EventId, FixSearch, FreeFragments, MemoryAccount, Oom, OomCause, OomGauge, OriginId, Verdict,
+    EventId, FixSearch, FreeFragments, MemoryAccount, Oom, OomCause, OomGauge, Verdict,
     XlaTemporary,
 };
 use gpumem_core::store::{History, Track};
@@ -12,7 +12,7 @@ use super::gaps::gaps;
 use super::gauge::gauge;
 use super::holder_index::HolderIndex;
 use crate::oom::{OomCase, decide, is_survived, with_case};
-use crate::query::{Site, TrackAnalysis};
+use crate::query::{Site, SiteWithCaller, TrackAnalysis};
 
 /// The diagnosis of one OOM: its verdict, and the figures that a report draws beside it.
 pub struct OomDiagnosis {
@@ -28,16 +28,9 @@ pub fn shortage_at(track: &Track, id: EventId) -> Option<OomGauge> {
 }
 
 /// Returns a sentence that names the site of the failed request.
-fn asked_for(
-    track: &Track,
-    analysis: &TrackAnalysis,
-    id: EventId,
-    origin: OriginId,
-) -> Option<String> {
-    let site_with_caller = analysis.oom_site(track, id, origin)?;
-    let preposition =
-        if matches!(site_with_caller.site, Site::Backward(_)) { "by the" } else { "at" };
-    Some(format!("Asked for {preposition} {site_with_caller}."))
+fn asked_for(site: SiteWithCaller) -> String {
+    let preposition = if matches!(site.site, Site::Backward(_)) { "by the" } else { "at" };
+    format!("Asked for {preposition} {site}.")
 }
 
 /// Describes the largest temporary in the request, because the line that calls a compiled function
@@ -52,18 +45,14 @@ fn largest_temporary(track: &Track, oom: &Oom) -> Option<String> {
 }
 
 /// The rules' verdict with its advice, and with the evidence of who held the memory.
-pub(super) fn full_verdict(
-    track: &Track,
-    case: &OomCase,
-    context: &AdviceContext,
-    holders: &mut HolderIndex,
-) -> Verdict {
+pub fn full_verdict(track: &Track, case: &OomCase, context: &mut AdviceContext) -> Verdict {
+    let AdviceContext { analysis, event, .. } = *context;
     let mut verdict = decide(case);
-    advice::advise(&mut verdict, case, context, &mut holders.segments);
-    verdict.add_evidence(holders.evidence(verdict.cause, case, context.analysis));
+    advice::advise(&mut verdict, case, context);
+    verdict.add_evidence(context.holders.evidence(verdict.cause, case, analysis));
     verdict.add_evidence(largest_temporary(track, case));
-    verdict.add_evidence(asked_for(track, context.analysis, context.event, case.origin));
-    if verdict.cause != OomCause::None && is_survived(track, context.event) {
+    verdict.add_evidence(analysis.oom_site(track, event, case.origin).map(asked_for));
+    if verdict.cause != OomCause::None && is_survived(track, event) {
         verdict.add_evidence(["The program went on working after this."]);
     }
     verdict
@@ -72,16 +61,17 @@ pub(super) fn full_verdict(
 /// `None` unless the event at `id` of the run's track is a failure.
 pub fn failure_at(
     history: &History,
-    run: usize,
+    track_number: usize,
     analysis: &TrackAnalysis,
     id: EventId,
     trial: &FixSearch,
 ) -> Option<OomDiagnosis> {
-    let track = history.tracks.get(run)?;
+    let track = history.tracks.get(track_number)?;
+    let holders = &mut HolderIndex::default();
+    let context = &mut AdviceContext { history, analysis, event: id, trial, holders };
     with_case(track, id, |case| {
-        let context = AdviceContext { history, analysis, event: id, trial };
-        let verdict = full_verdict(track, &case, &context, &mut HolderIndex::default());
-        let gaps = gaps(&case, verdict.cause, case.moment, analysis);
+        let verdict = full_verdict(track, &case, context);
+        let gaps = gaps(&case, verdict.cause, analysis);
         OomDiagnosis { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict }
     })
 }

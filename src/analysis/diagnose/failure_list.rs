@@ -7,7 +7,8 @@ use gpumem_core::store::{History, Track};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::report_moment::ReportMoment;
+use super::holdings::ReportMoment;
+use super::tables::counted;
 use crate::oom::{cause_at, cause_without_history, first_unsurvived};
 
 /// The most OOMs that are diagnosed from the track's state, which takes a seek each. The rest are
@@ -49,13 +50,12 @@ fn of_track(track: &Track) -> Vec<FailureCount> {
 
 /// Lists the OOMs track by track, starting with the track that failed first.
 pub fn failures(history: &History) -> Vec<FailureCount> {
-    let mut tracks: Vec<_> = history.tracks.iter().collect();
     // Each simulated run has its own clock, so the sandbox's tracks keep their order.
-    tracks.sort_by_key(|track| {
+    let failed_at = |track: &&Track| {
         let first = track.first_failure().filter(|_| track.info.covers.shares_clock());
         first.map(|(id, _)| track.time_of(id))
-    });
-    tracks.into_iter().flat_map(of_track).collect()
+    };
+    history.tracks.iter().sorted_by_key(failed_at).flat_map(of_track).collect()
 }
 
 /// Builds the table of OOMs, or `None` if there are fewer than two. A long list shows the first few
@@ -63,12 +63,11 @@ pub fn failures(history: &History) -> Vec<FailureCount> {
 pub fn table(failures: &[FailureCount], focus: &ReportMoment) -> Option<ReportTable> {
     let total: u64 = failures.iter().map(|failure| failure.count).sum();
     let row = |failure: &FailureCount| {
-        let times = if failure.count > 1 { format!(" ×{}", failure.count) } else { String::new() };
         let fate = if failure.survived { "survived" } else { "not survived" };
         let fate = focus.track.info.covers.can_stop_at_oom().then(|| fate.to_owned());
         let place = failure.track.as_ref().filter(|_| focus.has_siblings);
         let remark = fate.into_iter().chain(place.map(|track| format!("in {track}"))).join(", ");
-        let label = format!("{}{times}", failure.cause.word());
+        let label = counted(failure.cause.word(), failure.count);
         ReportRow { size: failure.requested_bytes, label, remark, is_part: false }
     };
     let (last, earlier) = failures.split_last().filter(|_| total > 1)?;
@@ -76,8 +75,6 @@ pub fn table(failures: &[FailureCount], focus: &ReportMoment) -> Option<ReportTa
     if failures.len() > MAX_ROWS {
         title = format!("The first and the last of {total} failures");
     }
-    Some(ReportTable {
-        title,
-        rows: earlier.iter().take(MAX_ROWS - 1).chain([last]).map(row).collect(),
-    })
+    let rows = earlier.iter().take(MAX_ROWS - 1).chain([last]).map(row).collect();
+    Some(ReportTable { title, rows })
 }

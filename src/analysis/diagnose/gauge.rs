@@ -1,8 +1,9 @@
 //! Builds the bar that shows what ran out at an OOM: the GPU, the allocator's limit, virtual
 //! address space, or host memory.
 
+use gpumem_core::model::UsageCategory::{Free, Host, Idle, Pinned, Reserved, Unknown, Used};
 use gpumem_core::model::{
-    Bytes, CapacityKind, OomCause, OomGauge, RequestedResource, UsageCategory, UsagePart, Verdict,
+    Bytes, CapacityKind, OomCause, OomGauge, RequestedResource, UsagePart, Verdict,
 };
 
 use super::gaps::lacks_one_piece;
@@ -10,42 +11,37 @@ use crate::oom::OomCase;
 
 /// Builds a gauge in which the request starts where the taken parts end.
 fn of_parts(
-    bound: CapacityKind,
+    capacity: CapacityKind,
     total: Bytes,
     parts: Vec<UsagePart>,
     request: Option<Bytes>,
 ) -> OomGauge {
-    let gauge =
-        OomGauge { capacity: bound, total, parts, request, request_span: Bytes::ZERO..Bytes::ZERO };
+    let gauge = OomGauge { capacity, total, parts, request, request_span: Default::default() };
     OomGauge { request_span: gauge.taken()..gauge.taken() + request.unwrap_or_default(), ..gauge }
 }
 
 fn filled(bound: CapacityKind, taken: UsagePart, total: Bytes, request: Option<Bytes>) -> OomGauge {
-    let left = UsagePart::new(UsageCategory::Free, "left", total.saturating_sub(taken.size));
+    let left = UsagePart::new(Free, "left", total.saturating_sub(taken.size));
     of_parts(bound, total, vec![taken, left], request)
 }
 
 fn of_addresses(case: &OomCase) -> Option<OomGauge> {
     let reserved = case.addresses_used?;
     let total = case.address_limit.or_else(|| Some(reserved + case.addresses_free?))?;
-    let taken = UsagePart::new(UsageCategory::Reserved, "reserved", reserved);
+    let taken = UsagePart::new(Reserved, "reserved", reserved);
     Some(filled(CapacityKind::Addresses, taken, total, case.addresses_needed))
 }
 
 fn of_pinned(case: &OomCase) -> Option<OomGauge> {
-    let taken = UsagePart::new(UsageCategory::Pinned, "pinned", case.pinned?);
+    let taken = UsagePart::new(Pinned, "pinned", case.pinned?);
     Some(filled(CapacityKind::Pinned, taken, case.pinned_limit?, case.requested))
 }
 
 fn of_host(case: &OomCase) -> Option<OomGauge> {
     let resident = case.host_used?;
     let total = case.host_limit.or_else(|| Some(resident + case.host_available?))?;
-    Some(filled(
-        CapacityKind::Host,
-        UsagePart::new(UsageCategory::Host, "resident", resident),
-        total,
-        case.requested,
-    ))
+    let taken = UsagePart::new(Host, "resident", resident);
+    Some(filled(CapacityKind::Host, taken, total, case.requested))
 }
 
 fn of_limit(case: &OomCase, limit: Bytes) -> OomGauge {
@@ -53,21 +49,17 @@ fn of_limit(case: &OomCase, limit: Bytes) -> OomGauge {
     let mut parts = match case.pool.used {
         Some(used) => {
             vec![
-                UsagePart::new(UsageCategory::Used, "used", used),
-                UsagePart::new(
-                    UsageCategory::Idle,
-                    "idle in private pools",
-                    case.unavailable.private_idle,
-                ),
-                UsagePart::new(UsageCategory::Idle, "idle", case.idle()),
+                UsagePart::new(Used, "used", used),
+                UsagePart::new(Idle, "idle in private pools", case.unavailable.private_idle),
+                UsagePart::new(Idle, "idle", case.idle()),
             ]
         }
-        None => vec![UsagePart::new(UsageCategory::Used, "held", held)],
+        None => vec![UsagePart::new(Used, "held", held)],
     };
     let rest = limit.saturating_sub(parts.iter().map(|part| part.size).sum());
     parts.push(match case.held() {
-        Some(_) => UsagePart::new(UsageCategory::Free, "left", rest),
-        None => UsagePart::new(UsageCategory::Unknown, "not known", rest),
+        Some(_) => UsagePart::new(Free, "left", rest),
+        None => UsagePart::new(Unknown, "not known", rest),
     });
     of_parts(CapacityKind::Limit, limit, parts, case.requested)
 }
@@ -80,10 +72,8 @@ fn of_gpu(case: &OomCase) -> Option<OomGauge> {
     };
     let mut parts = gpu.parts.clone();
     parts.push(match gpu.free {
-        Some(free) => UsagePart::new(UsageCategory::Free, "free", free),
-        None => {
-            UsagePart::new(UsageCategory::Unknown, "not known", total.saturating_sub(gpu.taken()))
-        }
+        Some(free) => UsagePart::new(Free, "free", free),
+        None => UsagePart::new(Unknown, "not known", total.saturating_sub(gpu.taken())),
     });
     Some(of_parts(bound, total, parts, case.requested))
 }
@@ -112,9 +102,8 @@ pub fn gauge(case: &OomCase, verdict: &Verdict) -> Option<OomGauge> {
         (OomCause::HostMemory, _) => of_host(case)?,
         (OomCause::None, _) => return None,
         _ if case.resource == RequestedResource::Unknown => return None,
-        (OomCause::AllocatorLimit, _) if case.crossed_process_limit().is_some() => {
-            let limit = case.crossed_process_limit()?;
-            let held = UsagePart::new(UsageCategory::Used, "held", case.own? + limit.shared);
+        (OomCause::AllocatorLimit, _) if let Some(limit) = case.crossed_process_limit() => {
+            let held = UsagePart::new(Used, "held", case.own? + limit.shared);
             filled(CapacityKind::Limit, held, limit.size, case.requested)
         }
         (_, Some(limit)) => of_limit(case, limit),

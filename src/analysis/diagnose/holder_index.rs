@@ -39,30 +39,16 @@ impl HolderIndex {
             return None;
         }
         let pool = case.allocator.as_ref().map(|state| state.pool);
-        match cause {
-            OomCause::Fragmentation => {
-                retaining_blocks(&mut self.segments, moment, analysis, pool?)
-            }
-            OomCause::DeviceFull | OomCause::OtherProcess => {
-                self.sites(moment, analysis, ObjectKind::Block, None)
-            }
-            OomCause::AllocatorLimit => {
-                self.sites(moment, analysis, ObjectKind::Block, Some(pool?))
-            }
-            OomCause::AddressSpace => reserved_ranges(&mut self.segments, moment),
-            OomCause::PinnedHost => self.sites(moment, analysis, ObjectKind::Pinned, None),
-            _ => None,
-        }
-    }
-
-    /// Names the sites that hold most of one kind of object, in one pool or in all.
-    fn sites(
-        &mut self,
-        moment: Moment,
-        analysis: &TrackAnalysis,
-        kind: ObjectKind,
-        pool: Option<Symbol>,
-    ) -> Option<Evidence> {
+        let segments = &mut self.segments;
+        let (kind, pool) = match cause {
+            OomCause::Fragmentation => return retaining_blocks(segments, moment, analysis, pool?),
+            OomCause::AddressSpace => return reserved_ranges(segments, moment),
+            OomCause::DeviceFull | OomCause::OtherProcess => (ObjectKind::Block, None),
+            OomCause::AllocatorLimit => (ObjectKind::Block, Some(pool?)),
+            OomCause::PinnedHost => (ObjectKind::Pinned, None),
+            _ => return None,
+        };
+        // Name the sites that hold most of that kind of object, in one pool or in all.
         let track = moment.track;
         let index = self.sites.entry((kind, pool.is_some())).or_default();
         let rankings = index.at(moment, |rankings, delta, block| {
@@ -106,10 +92,10 @@ struct RetainedSegments<'a> {
 
 impl RetainedSegments<'_> {
     fn describe(&self) -> String {
-        let Self { site, other_blocks: companions, used, idle, segments } = self;
-        let blocks = match companions {
+        let Self { site, other_blocks, used, idle, segments } = self;
+        let blocks = match other_blocks {
             0 => site.to_string(),
-            _ => format!("{site} and {companions} more"),
+            _ => format!("{site} and {other_blocks} more"),
         };
         match segments {
             1 => format!("{blocks} ({used}) keeps {idle} from being freed"),
@@ -134,25 +120,17 @@ fn retaining_blocks(
     let mut count = segments.len();
     // Blocks from one site often retain many segments, and the site is then named once.
     let mut named: Vec<RetainedSegments> = Vec::new();
-    for (born, segment) in
-        segments.take(if are_sites_unique { SEGMENT_GROUPS_NAMED } else { count })
-    {
+    let most = if are_sites_unique { SEGMENT_GROUPS_NAMED } else { count };
+    for (born, segment) in segments.take(most) {
         let site = analysis.site(track, moment.object(track.object_at(born)?.id)?);
-        let (companions, idle) = (segment.block_count() - 1, segment.idle());
-        if let Some(group) =
-            named.iter_mut().find(|it| (it.site, it.other_blocks) == (site, companions))
-        {
+        let (other_blocks, used, idle) = (segment.block_count() - 1, segment.used, segment.idle());
+        let group = named.iter_mut().find(|it| (it.site, it.other_blocks) == (site, other_blocks));
+        if let Some(group) = group {
             group.idle += idle;
             group.segments += 1;
             count -= 1;
         } else if named.len() < SEGMENT_GROUPS_NAMED {
-            named.push(RetainedSegments {
-                site,
-                other_blocks: companions,
-                used: segment.used,
-                idle,
-                segments: 1,
-            });
+            named.push(RetainedSegments { site, other_blocks, used, idle, segments: 1 });
         }
     }
     let listed =
@@ -170,8 +148,7 @@ fn reserved_ranges(index: &mut SegmentIndex, moment: Moment) -> Option<Evidence>
         count => format!("{count} pools have reserved"),
     };
     let used = moment.totals().used;
-    Some(
-        format!("{hold} {reserved} of address space, while {used} of device memory is in use.")
-            .into(),
-    )
+    let text =
+        format!("{hold} {reserved} of address space, while {used} of device memory is in use.");
+    Some(text.into())
 }

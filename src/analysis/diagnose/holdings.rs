@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use gpumem_core::model::{
-    Annotation, Bytes, HostFigures, LargeBlock, MemoryHolders, ObjectKind, OomCause, Retainer,
-    Role, RoleFigures, Symbol, XlaTemporary,
+    Annotation, Bytes, EventId, HostFigures, LargeBlock, MemoryAccount, MemoryHolders, ObjectKind,
+    OomCause, Retainer, Role, RoleFigures, Symbol, XlaTemporary,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{Alive, Moment, Track};
 use strum::IntoEnumIterator;
 
-use super::report_moment::ReportMoment;
 use crate::query::{
-    self, Grouping, OwnerBand, OwnerBands, OwnerTotal, Site, SiteWithCaller, holders,
+    self, Grouping, OwnerBand, OwnerBands, OwnerTotal, Site, SiteWithCaller, TrackAnalysis, holders,
 };
 
 pub const MAX_SITES: usize = 8;
@@ -158,4 +157,19 @@ pub fn holdings(focus: &ReportMoment) -> MemoryHolders {
         }
     }
     holdings
+}
+
+/// The moment that a report describes: an OOM, or else the track's peak.
+pub struct ReportMoment<'a> {
+    pub track: &'a Track,
+    pub analysis: &'a TrackAnalysis,
+    /// The OOM's event, or the event that reached the peak.
+    pub event: EventId,
+    /// `None` where the state then has been evicted.
+    pub moment: Option<Moment<'a>>,
+    pub account: MemoryAccount,
+    /// The OOM's cause, or `None` if the report is about the peak.
+    pub failure: Option<OomCause>,
+    /// Whether the history has other tracks, so that the report must name this one.
+    pub has_siblings: bool,
 }

@@ -37,7 +37,8 @@ impl LiveDiagnosis {
         let (event, _) = track.failures(last_step).next()?;
         let is_early = track.failures(EventId::FIRST..event).nth(Self::MAX_TRIALS - 1).is_none();
         let trial = &if is_early { whatif::trial(track, event) } else { FixSearch::Skipped };
-        let context = AdviceContext { history, analysis: &TrackAnalysis::of(track), event, trial };
-        with_case(track, event, |case| full_verdict(track, &case, &context, &mut self.holders))
+        let (analysis, holders) = (&TrackAnalysis::of(track), &mut self.holders);
+        let context = &mut AdviceContext { history, analysis, event, trial, holders };
+        with_case(track, event, |case| full_verdict(track, &case, context))
     }
 }

@@ -14,7 +14,6 @@ mod notes;
 mod overview;
 mod ranks;
 mod report;
-mod report_moment;
 mod tables;
 
 pub use failure::{OomDiagnosis, failure_at, shortage_at};

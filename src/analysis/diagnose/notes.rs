@@ -2,8 +2,10 @@
 
 use gpumem_core::model::{EventId, ProcessEnd, ProcessExit, text};
 use gpumem_core::store::{History, Track};
+use indexmap::{IndexMap, IndexSet};
 
-use super::report_moment::ReportMoment;
+use super::holdings::ReportMoment;
+use crate::query::NoRolesReason;
 
 /// The most tracks to name in one note, which is what fits on a line.
 const TRACKS_NAMED: usize = 4;
@@ -30,25 +32,19 @@ fn allocates_nothing(track: &Track) -> bool {
 /// names the tracks that it is about.
 pub fn of_history(history: &History, reported: &Track) -> Vec<String> {
     let mut notes = of_track(reported);
-    let mut elsewhere = Vec::<(String, Vec<String>)>::new();
+    let mut elsewhere = IndexMap::<String, IndexSet<String>>::new();
     for track in history.tracks.iter().filter(|track| !allocates_nothing(track)) {
         let is_named = !track.info.label.is_empty() && track.info.covers.shares_clock();
         let rank = track.info.rank.map(|rank| format!("rank {rank}"));
         let title = is_named.then(|| rank.unwrap_or_else(|| track.info.title()));
         for note in of_track(track).into_iter().filter(|note| !notes.contains(note)) {
-            match elsewhere.iter_mut().find(|(known, _)| *known == note) {
-                Some((_, titles)) => titles.extend(title.clone().filter(|it| !titles.contains(it))),
-                None => elsewhere.push((note, Vec::from_iter(title.clone()))),
-            }
+            elsewhere.entry(note).or_default().extend(title.clone());
         }
     }
-    for (note, titles) in elsewhere {
-        notes.push(if titles.is_empty() {
-            note
-        } else {
-            format!("In {}: {note}", text::list(titles.into_iter(), TRACKS_NAMED))
-        });
-    }
+    notes.extend(elsewhere.into_iter().map(|(note, titles)| match titles.len() {
+        0 => note,
+        _ => format!("In {}: {note}", text::list(titles.into_iter(), TRACKS_NAMED)),
+    }));
     notes
 }
 
@@ -86,6 +82,7 @@ pub fn of_moment(focus: &ReportMoment) -> Option<String> {
         return began_late.then(|| "Iterations are counted from where the trace begins.".into());
     }
     let has_blocks = track.info.covers.blocks;
-    let reason = focus.analysis.why_no_roles().filter(|it| has_blocks && it.is_about_pytorch())?;
+    let is_expected = |&reason: &NoRolesReason| has_blocks && reason != NoRolesReason::NotPyTorch;
+    let reason = focus.analysis.why_no_roles().filter(is_expected)?;
     Some(format!("Roles cannot be inferred: {reason}."))
 }

@@ -1,7 +1,10 @@
 //! What is worked out for every track of a history, whichever one a report is about.
 
+use std::mem::discriminant;
+
 use gpumem_core::model::{Finding, MemoryKind, RankTable, RequestedResource, parallel};
 use gpumem_core::store::{History, Track};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::growth::{growth, plateau};
@@ -29,16 +32,11 @@ fn findings(track: &Track, analysis: &TrackAnalysis) -> Vec<Finding> {
 /// Merges similar findings, since ranks that run one program leak alike. The largest stands for its
 /// group, and each finding names its track.
 fn merge_similar(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
-    let likeness = |(track, finding): &(&Track, Finding)| {
-        let alone = track.info.rank.is_none().then_some(std::ptr::from_ref(*track));
-        (alone, finding.kind, finding.memory, finding.site.clone())
-    };
-    let mut groups: Vec<Vec<(&Track, Finding)>> = Vec::new();
-    for one in found {
-        match groups.iter_mut().find(|group| likeness(&group[0]) == likeness(&one)) {
-            Some(group) => group.push(one),
-            None => groups.push(vec![one]),
-        }
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for (track, finding) in found {
+        let alone = track.info.rank.is_none().then_some(std::ptr::from_ref(track));
+        let kinds = (discriminant(&finding.kind), discriminant(&finding.memory));
+        groups.entry((alone, kinds, finding.site.clone())).or_default().push((track, finding));
     }
     let speak_for = |group: Vec<(&Track, Finding)>| {
         let others = group.len() - 1;
@@ -50,18 +48,18 @@ fn merge_similar(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
         }
         Some(finding)
     };
-    groups.into_iter().filter_map(speak_for).collect()
+    groups.into_values().filter_map(speak_for).collect()
 }
 
 impl HistoryOverview {
     /// Examines every track in parallel. The caller passes the `TrackAnalysis` that it already has for
     /// one of them.
-    pub fn of(history: &History, run: usize, analysis: &TrackAnalysis) -> Self {
+    pub fn of(history: &History, track_number: usize, analysis: &TrackAnalysis) -> Self {
         let is_job = ranks::is_job(history);
         let period = ranks::period(history);
         let tracks = history.tracks.iter().enumerate().collect_vec();
         let results = parallel::map(&tracks, |&(number, track)| {
-            let its_own = (number != run).then(|| TrackAnalysis::of(track));
+            let its_own = (number != track_number).then(|| TrackAnalysis::of(track));
             let analysis = its_own.as_ref().unwrap_or(analysis);
             let has_row = is_job && ranks::is_member(track);
             let row = has_row.then(|| ranks::row(number, track, analysis, period.as_ref()));

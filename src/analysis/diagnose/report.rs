@@ -7,9 +7,8 @@ use gpumem_core::model::{
 use gpumem_core::store::{History, Track};
 
 use super::failure::{OomDiagnosis, failure_at};
-use super::holdings::holdings;
+use super::holdings::{ReportMoment, holdings};
 use super::overview::HistoryOverview;
-use super::report_moment::ReportMoment;
 use super::tables::tables;
 use super::{failure_list, notes};
 use crate::oom::{main_failure, main_track};
@@ -51,6 +50,7 @@ fn without_failure(tracks: &[Track]) -> Verdict {
     let undetermined = |summary: &str| Verdict::new(OomCause::Undetermined, summary.into());
     let none = |summary: &str| Verdict::new(OomCause::None, summary.into());
     let is_blind = |track: &Track| track.info.covers.ooms == OomCoverage::Missed;
+    let begins_late = |it: &Track| it.newest_detail().start > EventId::FIRST && it.evicted() == 0;
     match tracks.first().map(|track| track.info.covers.ooms) {
         Some(OomCoverage::Quoted) => none("No out-of-memory failure was found in this text."),
         _ if tracks.iter().all(is_blind) => undetermined(
@@ -75,10 +75,7 @@ fn without_failure(tracks: &[Track]) -> Verdict {
         _ if tracks.iter().any(Track::has_ooms) => {
             none("Memory ran short, but each failed request succeeded on retry.")
         }
-        _ if tracks
-            .iter()
-            .any(|track| track.newest_detail().start > EventId::FIRST && track.evicted() == 0) =>
-        {
+        _ if tracks.iter().any(begins_late) => {
             none("No request failed in the part of the run that is recorded.")
         }
         _ => none("No request failed."),
@@ -105,14 +102,15 @@ fn overall(history: &History, verdict: Verdict) -> Report {
 /// About that failure of the run's track, or else about its peak.
 pub fn report_on(
     history: &History,
-    run: usize,
+    track_number: usize,
     analysis: &TrackAnalysis,
     overview: &HistoryOverview,
     failure: Option<(EventId, &FixSearch)>,
 ) -> Report {
-    let track = &history.tracks[run];
-    let failure =
-        failure.and_then(|(id, trial)| Some((id, failure_at(history, run, analysis, id, trial)?)));
+    let track = &history.tracks[track_number];
+    let diagnose =
+        |(id, trial)| Some((id, failure_at(history, track_number, analysis, id, trial)?));
+    let failure = failure.and_then(diagnose);
     let position = failure.as_ref().map_or_else(|| track.peak_position(), |&(id, _)| id + 1);
     let live_set = track.has_detail(position).then(|| track.seek(position));
     let moment = live_set.as_ref().map(|live_set| track.moment(live_set));
@@ -156,10 +154,10 @@ pub fn report_on(
 
 /// Builds the report on the history's main track: on its main OOM, or else on its peak.
 pub fn report(history: &History) -> Report {
-    let Some(run) = main_track(history) else { return overall(history, without_failure(&[])) };
-    let track = &history.tracks[run];
+    let Some(number) = main_track(history) else { return overall(history, without_failure(&[])) };
+    let track = &history.tracks[number];
     let failure = main_failure(track).map(|(id, _)| (id, whatif::trial(track, id)));
     let analysis = TrackAnalysis::of(track);
-    let overview = HistoryOverview::of(history, run, &analysis);
-    report_on(history, run, &analysis, &overview, failure.as_ref().map(|(id, it)| (*id, it)))
+    let overview = HistoryOverview::of(history, number, &analysis);
+    report_on(history, number, &analysis, &overview, failure.as_ref().map(|(id, it)| (*id, it)))
 }

@@ -8,9 +8,9 @@ use gpumem_core::model::{
     RequestedResource, ReservationGroup, Retainer, Role, RoleFigures, TimeCoverage, text,
 };
 use gpumem_core::store::{Alive, Moment};
+use itertools::Itertools;
 
-use super::holdings::{MAX_SITES, sites};
-use super::report_moment::ReportMoment;
+use super::holdings::{MAX_SITES, ReportMoment, sites};
 use crate::query::{Grouping, OwnerTotal, Site, holders};
 
 /// A site is listed under its role if it holds this share of all that is used. A report that
@@ -29,6 +29,11 @@ fn part(size: Bytes, label: impl ToString) -> ReportRow {
     ReportRow { is_part: true, ..row(size, label, "") }
 }
 
+/// Returns a row's label, with the number of things that the row stands for if there are several.
+pub fn counted(label: &str, count: u64) -> String {
+    if count > 1 { format!("{label} ×{count}") } else { label.into() }
+}
+
 /// Names the report's moment for a table's title, such as "at the failure in cuda:1".
 fn when(focus: &ReportMoment) -> String {
     let info = &focus.track.info;
@@ -38,11 +43,8 @@ fn when(focus: &ReportMoment) -> String {
         (None, TimeCoverage::History) if !focus.track.newest_detail().is_empty() => "at the peak",
         (None, _) => "when the file was written",
     };
-    if focus.has_siblings && !info.label.is_empty() {
-        format!("{moment} in {}", info.title())
-    } else {
-        moment.into()
-    }
+    let is_named = focus.has_siblings && !info.label.is_empty();
+    if is_named { format!("{moment} in {}", info.title()) } else { moment.into() }
 }
 
 fn notable(holders: &[OwnerTotal<impl Display>], all: Bytes) -> Vec<ReportRow> {
@@ -64,14 +66,9 @@ fn parts_of_role(focus: &ReportMoment, moment: Moment, role: Role) -> Vec<Report
     notable(&holders(moment, Grouping::Role, site), moment.totals().requested)
 }
 
-fn role_rows(
-    focus: &ReportMoment,
-    moment: Moment,
-    role: Role,
-    figures: RoleFigures,
-) -> Vec<ReportRow> {
+fn role_rows(focus: &ReportMoment, at: Moment, role: Role, figures: RoleFigures) -> Vec<ReportRow> {
     let size = figures.bytes.unwrap_or_default();
-    let mut parts = parts_of_role(focus, moment, role);
+    let mut parts = parts_of_role(focus, at, role);
     let mut remarks = Vec::new();
     if let Some(only) = parts.pop_if(|part| Bytes::or_unknown(part.size) == size.to_string()) {
         remarks.push(only.label);
@@ -104,23 +101,16 @@ fn alive(focus: &ReportMoment, moment: Moment, holdings: &MemoryHolders) -> Repo
     if holdings.roles_inferred {
         title += " (inferred)";
     }
-    let mut roles: Vec<_> = roles.iter().collect();
-    roles.sort_by_key(|(_, figures)| Reverse((figures.bytes, figures.most)));
-    let rows =
-        roles.into_iter().flat_map(|(&role, &figures)| role_rows(focus, moment, role, figures));
+    let roles = roles.iter().sorted_by_key(|(_, figures)| Reverse((figures.bytes, figures.most)));
+    let rows = roles.flat_map(|(&role, &figures)| role_rows(focus, moment, role, figures));
     ReportTable { title, rows: rows.collect() }
 }
 
 fn block_row(alike: &[LargeBlock], is_cut_short: bool) -> ReportRow {
     let block = &alike[0];
-    let count = match (alike.len(), is_cut_short) {
-        (1, _) => String::new(),
-        (count, false) => format!(" ×{count}"),
-        (count, true) => format!(" ×{count} or more"),
-    };
-    let role = block.role.map(|role| role.to_string());
-    let words: Vec<_> = role.into_iter().chain(block.array_type()).collect();
-    let label = if words.is_empty() { "block".into() } else { words.join(" ") };
+    let words = block.role.map(|role| role.to_string()).into_iter().chain(block.array_type());
+    let label = words.reduce(|role, array| format!("{role} {array}")).unwrap_or("block".into());
+    let more = if is_cut_short && alike.len() > 1 { " or more" } else { "" };
     let mut remark = block.site.clone();
     if let Some(module) = &block.module
         && block.name.is_none()
@@ -134,7 +124,7 @@ fn block_row(alike: &[LargeBlock], is_cut_short: bool) -> ReportRow {
     if let Some(name) = &block.name {
         remark = format!("{name}{}: {remark}", if alike.len() > 1 { ", …" } else { "" });
     }
-    row(block.bytes, label + &count, remark)
+    row(block.bytes, counted(&label, alike.len() as u64) + more, remark)
 }
 
 /// Whether two blocks differ only in their module or variable name, and so share a row.
@@ -153,17 +143,11 @@ fn temporaries(values: &[LargeBlock]) -> ReportTable {
     }
     groups.sort_by_key(|&(value, count)| Reverse(value.bytes * count));
     let value_row = |(value, count): (&LargeBlock, u64)| {
-        let mut label = value.array_type().unwrap_or_default();
-        if count > 1 {
-            label += &format!(" ×{count}");
-        }
+        let label = counted(&value.array_type().unwrap_or_default(), count);
         let operation = value.operation.as_deref().unwrap_or_default();
         let caller = value.called_from.as_ref().map(|caller| format!(", from {caller}"));
-        row(
-            value.bytes,
-            label,
-            format!("{operation} at {}{}", value.site, caller.unwrap_or_default()),
-        )
+        let remark = format!("{operation} at {}{}", value.site, caller.unwrap_or_default());
+        row(value.bytes, label, remark)
     };
     let rows = groups.into_iter().take(MAX_VALUE_ROWS).map(value_row).collect();
     ReportTable { title: "What the failed request was for".into(), rows }
@@ -201,9 +185,8 @@ fn largest(focus: &ReportMoment, moment: Moment, holdings: &MemoryHolders) -> Op
         listed += alike.len();
         rows.push(block_row(alike, listed == holdings.largest.len() && listed < blocks));
     }
-    if let Some(failed) =
-        failed_request_row(focus).filter(|failed| rows.iter().any(|row| row.size <= failed.size))
-    {
+    let is_among = |failed: &ReportRow| rows.iter().any(|row| row.size <= failed.size);
+    if let Some(failed) = failed_request_row(focus).filter(is_among) {
         rows.insert(rows.partition_point(|row| row.size >= failed.size), failed);
     }
     Some(ReportTable { title: "Largest blocks".into(), rows })
@@ -213,8 +196,7 @@ fn reservations(focus: &ReportMoment, reservations: &[ReservationGroup]) -> Repo
     let (listed, rest) = reservations.split_at(reservations.len().min(MAX_RESERVATIONS));
     let mut rows = Vec::new();
     for ReservationGroup { name, call, count, reserved } in listed {
-        let label = if *count > 1 { format!("{name} ×{count}") } else { name.clone() };
-        rows.push(row(*reserved, label, call.clone().unwrap_or_default()));
+        rows.push(row(*reserved, counted(name, *count as u64), call.clone().unwrap_or_default()));
     }
     if !rest.is_empty() {
         let size = rest.iter().map(|reservation| reservation.reserved).sum();
@@ -226,13 +208,8 @@ fn reservations(focus: &ReportMoment, reservations: &[ReservationGroup]) -> Repo
 fn host(focus: &ReportMoment, figures: &HostFigures) -> ReportTable {
     let then = figures.then;
     let of = |total: Option<Bytes>| total.map_or_else(String::new, |total| format!("of {total}"));
-    let mut rows = Vec::new();
-    if let Some(resident) = then.resident {
-        rows.push(row(resident, "resident", of(then.total)));
-    }
-    if let Some(available) = then.available {
-        rows.push(row(available, "available", ""));
-    }
+    let mut rows = Vec::from_iter(then.resident.map(|size| row(size, "resident", of(then.total))));
+    rows.extend(then.available.map(|size| row(size, "available", "")));
     if let Some(pinned) = then.pinned {
         let remark = match figures.most_pinned.filter(|&most| most > pinned) {
             Some(most) => format!("{most} at its most"),
@@ -253,9 +230,7 @@ fn host(focus: &ReportMoment, figures: &HostFigures) -> ReportTable {
 /// Builds a report's tables, starting with the resource that ran out.
 pub fn tables(focus: &ReportMoment, holdings: &MemoryHolders) -> Vec<ReportTable> {
     let mut tables = vec![temporaries(&holdings.temporaries)];
-    if let Some(list) = &holdings.reservations {
-        tables.push(reservations(focus, list));
-    }
+    tables.extend(holdings.reservations.as_ref().map(|list| reservations(focus, list)));
     // Device blocks are irrelevant when virtual address space ran out.
     if let Some(moment) = focus.moment.filter(|_| holdings.reservations.is_none()) {
         tables.push(alive(focus, moment, holdings));

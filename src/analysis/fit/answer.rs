@@ -9,9 +9,11 @@ use itertools::Itertools;
 use super::SizePredictor;
 use super::budget::MemoryBudget;
 use super::growth::GrowthScenario;
-use super::plan::{ScalableBlock, ScalableWorkload};
+use super::growth::GrowthScenario::{Least, Likely, Most};
+use super::plan::ScalableBlock;
 use super::remarks::NOTABLE_DOUBT;
 use super::search::{self, FailureThreshold, MAX_SIZE, SizeOutcome};
+use crate::whatif::ReplayOutcome;
 
 /// The most requests to replay while searching below a boundary: a fifth of a second's worth.
 const SCAN_BUDGET: usize = 1_000_000;
@@ -41,14 +43,9 @@ const CHART_REACH: f64 = 1.25;
 const CHART_REACH_WITHOUT_LIMIT: u64 = 8;
 
 impl SizePredictor {
-    fn fits(
-        &self,
-        plan: &ScalableWorkload,
-        budget: &MemoryBudget,
-        size: u64,
-        scenario: GrowthScenario,
-    ) -> bool {
-        self.replay(plan, budget, size, scenario).is_some_and(|outcome| outcome.fits)
+    /// Replays the plan at `size` with the likely growth of each block.
+    fn likely(&self, budget: &MemoryBudget, size: u64) -> Option<ReplayOutcome> {
+        self.plan.replay(budget, size, Likely, |_| {})
     }
 
     /// Returns the largest size whose requested bytes alone fit in the budget. No layout can make a
@@ -57,19 +54,17 @@ impl SizePredictor {
         let ceiling = budget.max_committed(self.plan.most_outside()).unwrap_or_default();
         let needed = |it: &ScalableBlock, size| match self.plan.is_optional(it) {
             true => Bytes::ZERO,
-            false => it.growth.at(size, GrowthScenario::Least),
+            false => it.growth.at(size, Least),
         };
-        search::boundary(self.run().size, |size| {
-            self.plan.peak(|it| needed(it, size)).bytes <= ceiling
-        })
+        let fits = |size| self.plan.peak(|it| needed(it, size)).bytes <= ceiling;
+        search::boundary(self.run().size, fits)
     }
 
     /// Finds a size that fits by searching down from `size_upper_bound`, which is quick to compute
     /// and not far above the answer.
     fn boundary(&self, budget: &MemoryBudget, scenario: GrowthScenario) -> u64 {
-        search::boundary_below(self.size_upper_bound(budget), |size| {
-            self.fits(&self.plan, budget, size, scenario)
-        })
+        let fits = |size| self.plan.fits(budget, size, scenario);
+        search::boundary_below(self.size_upper_bound(budget), fits)
     }
 
     /// Returns the sizes above `largest` that fit all the same, among the nearest few and those in
@@ -78,8 +73,7 @@ impl SizePredictor {
         let nearest = (largest + 1..=self.size_upper_bound(&self.budget))
             .take(self.most_tries().min(MOST_LUCKY_TRIES));
         let sizes = nearest.chain(at.iter().copied().filter(|&size| size > largest));
-        let fits = |&size: &u64| self.fits(&self.plan, &self.budget, size, GrowthScenario::Likely);
-        sizes.sorted().dedup().filter(fits).collect()
+        sizes.sorted().dedup().filter(|&size| self.plan.fits(&self.budget, size, Likely)).collect()
     }
 
     fn most_tries(&self) -> usize {
@@ -89,18 +83,12 @@ impl SizePredictor {
     fn failure_threshold(&self, budget: &MemoryBudget, most_tries: usize) -> FailureThreshold {
         let easy =
             budget.max_committed(self.plan.most_outside()).unwrap_or_default().scaled(EASY_SHARE);
-        let attempt = |size| match self.replay(&self.plan, budget, size, GrowthScenario::Likely) {
-            Some(it) if it.fits && it.retries == 0 && it.peak_committed <= easy => {
-                SizeOutcome::FitsEasily
-            }
-            Some(outcome) if outcome.fits => SizeOutcome::BarelyFits,
-            _ => SizeOutcome::Fails,
+        let attempt = |size| match self.likely(budget, size).filter(|outcome| outcome.fits) {
+            Some(it) if it.retries == 0 && it.peak_committed <= easy => SizeOutcome::FitsEasily,
+            Some(_) => SizeOutcome::BarelyFits,
+            None => SizeOutcome::Fails,
         };
-        search::failure_threshold(
-            self.boundary(budget, GrowthScenario::Likely),
-            most_tries,
-            attempt,
-        )
+        search::failure_threshold(self.boundary(budget, Likely), most_tries, attempt)
     }
 
     /// Returns the memory to keep free at this size for blocks that could not be paired, or follow
@@ -108,9 +96,7 @@ impl SizePredictor {
     fn margin(&self, size: u64) -> Bytes {
         // The most that such blocks hold at once, beyond what they were seen to hold.
         let extended = |counts: &dyn Fn(&ScalableBlock) -> bool| {
-            let unseen = |it: &ScalableBlock| {
-                it.growth.at(size, GrowthScenario::Likely).abs_diff(it.block.size)
-            };
+            let unseen = |it: &ScalableBlock| it.growth.at(size, Likely).abs_diff(it.block.size);
             let is_counted = |it: &ScalableBlock| it.growth.is_doubtful && counts(it);
             self.plan.peak(|it| if is_counted(it) { unseen(it) } else { Bytes::ZERO }).bytes
         };
@@ -134,13 +120,12 @@ impl SizePredictor {
             return None;
         }
         let tight = budget.reduced_by(self.margin(largest));
-        let fits_tightly = |size| self.fits(&self.plan, &tight, size, GrowthScenario::Most);
+        let fits_tightly = |size| self.plan.fits(&tight, size, Most);
         let long = self.plan.prolonged(self.run(), LONG_RUN);
         // More memory can give a worse layout, so the real budget is tried too.
         let lasts = |size| {
             let mut plans = std::iter::once(&self.plan).chain(&long);
-            fits_tightly(size)
-                && plans.all(|plan| self.fits(plan, budget, size, GrowthScenario::Likely))
+            fits_tightly(size) && plans.all(|plan| plan.fits(budget, size, Likely))
         };
         let cautious = search::boundary_below(largest, fits_tightly);
         Some(search::boundary_below(cautious, lasts)).filter(|&size| size > 0)
@@ -148,8 +133,7 @@ impl SizePredictor {
 
     /// Returns the upper end of an estimate, assuming the least growth and a lucky layout.
     fn highest(&self, largest: u64) -> u64 {
-        let lucky =
-            self.boundary(&self.budget, GrowthScenario::Least) as f64 * (1.0 + LAYOUT_SHARE);
+        let lucky = self.boundary(&self.budget, Least) as f64 * (1.0 + LAYOUT_SHARE);
         let below_failure = self.budget.fails_from.map_or(MAX_SIZE, |failed| failed - 1);
         (lucky as u64).min(below_failure).min(self.size_upper_bound(&self.budget)).max(largest)
     }
@@ -167,11 +151,11 @@ impl SizePredictor {
     }
 
     fn prediction(&self, size: u64) -> SizePrediction {
-        let outcome = self.replay(&self.plan, &self.budget, size, GrowthScenario::Likely);
+        let outcome = self.likely(&self.budget, size);
         SizePrediction {
             size,
             fits: self.limit().map(|_| outcome.is_some_and(|outcome| outcome.fits)),
-            peak_requested: self.plan.peak_at(size, GrowthScenario::Likely).bytes,
+            peak_requested: self.plan.peak_at(size, Likely).bytes,
             peak_committed: outcome.map(|outcome| outcome.peak_committed),
         }
     }
@@ -184,9 +168,8 @@ impl SizePredictor {
             let onset = self.failure_threshold(&self.budget, self.most_tries());
             (self.safe_size(&self.budget, onset.largest), onset)
         };
-        let other = || {
-            limit.filter(|_| !is_estimate && self.leak.is_none()).and_then(|_| self.expandable())
-        };
+        let has_other = limit.is_some() && !is_estimate && self.leak.is_none();
+        let other = || has_other.then(|| self.expandable()).flatten();
         let (own, expandable) = std::thread::scope(|scope| {
             let other = scope.spawn(other);
             (limit.map(|_| own()), other.join().ok().flatten())
@@ -199,16 +182,14 @@ impl SizePredictor {
         let lucky =
             largest.filter(|_| !is_estimate).map(|it| self.lucky_sizes(it, at)).unwrap_or_default();
         let estimate = largest.filter(|_| is_estimate).map(|largest| {
-            let cautious = || self.boundary(&self.budget, GrowthScenario::Most).min(largest);
+            let cautious = || self.boundary(&self.budget, Most).min(largest);
             FitEstimate { low: safe.unwrap_or_else(cautious), high: self.highest(largest) }
         });
         let recorded: Vec<_> = self.runs.iter().map(|run| run.size).collect();
         let notable = [safe, largest, largest.map(|largest| largest + 1)].into_iter().flatten();
-        let mut sizes: Vec<_> = notable.chain(recorded.iter().chain(at).copied()).collect();
-        sizes.retain(|size| (1..=MAX_SIZE).contains(size));
-        sizes.sort_unstable();
-        sizes.dedup();
-        let predictions: Vec<_> = sizes.into_iter().map(|size| self.prediction(size)).collect();
+        let sizes = notable.chain(recorded.iter().chain(at).copied());
+        let sizes = sizes.filter(|size| (1..=MAX_SIZE).contains(size)).sorted().dedup();
+        let predictions: Vec<_> = sizes.map(|size| self.prediction(size)).collect();
         let detailed = largest.unwrap_or(self.run().size).max(1);
         FitReport {
             limit,
@@ -239,18 +220,17 @@ impl SizePredictor {
     /// no rule.
     pub fn size_that_would_settle_doubt(&self) -> Option<u64> {
         self.limit()?;
-        let largest = self.boundary(&self.budget, GrowthScenario::Likely);
+        let largest = self.boundary(&self.budget, Likely);
         let is_unproven = self.is_superlinear && self.runs.len() == 2;
         let is_in_doubt = is_unproven || self.doubtful_share(largest) >= NOTABLE_DOUBT;
         // With varying shapes, more runs would only happen on other shapes again.
         if !is_in_doubt || self.shape_variation.is_some() {
             return None;
         }
-        let cautious = self.boundary(&self.budget, GrowthScenario::Most);
-        let sizes = [cautious / 4, cautious / 2];
+        let cautious = self.boundary(&self.budget, Most);
         let recorded = self.runs.last()?.size;
-        let mut sizes = sizes.into_iter().map(|size| size - size % ROUND_SIZE);
-        sizes.find(|&size| size > recorded + recorded / 4)
+        let sizes = [cautious / 4, cautious / 2].map(|size| size - size % ROUND_SIZE);
+        sizes.into_iter().find(|&size| size > recorded + recorded / 4)
     }
 
     pub fn point(&self, size: u64) -> FitCurvePoint {

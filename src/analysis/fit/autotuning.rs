@@ -1,7 +1,7 @@
 //! Leaves out the blocks that compilers allocate to autotune their kernels. They differ from run to
 //! run, even at the same size, so they cannot be paired.
 
-use gpumem_core::model::{Bytes, Phase, Role};
+use gpumem_core::model::{Bytes, Role};
 
 use super::block::{RecordedBlock, Round};
 use crate::query::OwnerKey;
@@ -23,9 +23,7 @@ pub fn drop_xla_trials(blocks: &mut Vec<RecordedBlock>) -> bool {
 /// Returns the blocks of an iteration's forward and backward passes.
 fn passes<'a>(blocks: &'a [RecordedBlock], round: &Round) -> &'a [RecordedBlock] {
     let blocks = &blocks[round.blocks.clone()];
-    let is_in_pass =
-        |it: &&RecordedBlock| matches!(it.phase, Some(Phase::Forward | Phase::Backward));
-    &blocks[..blocks.iter().take_while(is_in_pass).count()]
+    &blocks[..blocks.iter().take_while(|block| block.is_in_pass()).count()]
 }
 
 /// Replaces the first iteration's passes with the second's if the first was autotuning, and returns
@@ -38,11 +36,8 @@ pub fn replace_first_passes(blocks: &mut Vec<RecordedBlock>, rounds: &mut [Round
     let [first, second, ..] = &rounds[number..] else { return false };
     let compiling = passes(blocks, first);
     let steady = passes(blocks, second);
-    let (Some(start), Some(like_start), Some(like_end)) =
-        (compiling.first(), steady.first(), steady.last())
-    else {
-        return false;
-    };
+    let [start, ..] = compiling else { return false };
+    let Some((like_start, like_end)) = steady.first().zip(steady.last()) else { return false };
     let scratch = |blocks: &[RecordedBlock]| -> Bytes {
         blocks.iter().filter(|block| block.is_scratch).map(|block| block.size).sum()
     };
@@ -62,11 +57,8 @@ pub fn replace_first_passes(blocks: &mut Vec<RecordedBlock>, rounds: &mut [Round
             if outlives(freed) { like_start.made - 1 } else { (freed - shift).min(after_passes) }
         };
         if let Some(freed) = block.freed {
-            replacement.push(RecordedBlock {
-                made: block.made - shift,
-                freed: Some(moved(freed)),
-                ..*block
-            });
+            let made = block.made - shift;
+            replacement.push(RecordedBlock { made, freed: Some(moved(freed)), ..*block });
         }
     }
     let lasts = |block: &&RecordedBlock| block.freed.is_none_or(|freed| freed > like_end.made);

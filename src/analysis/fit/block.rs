@@ -29,6 +29,18 @@ pub struct RecordedBlock {
     pub is_scratch: bool,
 }
 
+impl RecordedBlock {
+    /// Whether a forward or backward pass allocated the block.
+    pub fn is_in_pass(&self) -> bool {
+        matches!(self.phase, Some(Phase::Forward | Phase::Backward))
+    }
+
+    /// Whether the block's role is one that lasts through all iterations.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace))
+    }
+}
+
 /// The blocks of a recorded run that belong to its set-up, or to one iteration of its loop.
 #[derive(Clone)]
 pub struct Round {

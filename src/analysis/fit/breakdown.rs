@@ -8,7 +8,7 @@ use gpumem_core::store::Alive;
 use strum::EnumCount;
 
 use super::SizePredictor;
-use super::growth::GrowthScenario;
+use super::growth::GrowthScenario::{Likely, Most};
 use super::plan::ScalableBlock;
 use crate::query::Site;
 
@@ -16,7 +16,7 @@ const MOST_SITES: usize = 5;
 
 impl SizePredictor {
     fn at_peak(&self, size: u64) -> impl Iterator<Item = &ScalableBlock> {
-        let peak = self.plan.peak_at(size, GrowthScenario::Likely);
+        let peak = self.plan.peak_at(size, Likely);
         self.plan.blocks.iter().filter(move |planned| peak.includes(&planned.block))
     }
 
@@ -29,7 +29,7 @@ impl SizePredictor {
         for planned in self.at_peak(size) {
             let Some(key) = key(planned) else { continue };
             for (sum, size) in sums.entry(key).or_default().iter_mut().zip([0, size, size + 1]) {
-                *sum += planned.growth.at(size, GrowthScenario::Likely);
+                *sum += planned.growth.at(size, Likely);
             }
         }
         let grower = |(key, [fixed, bytes, next]): (K, [Bytes; 3])| OwnerGrowth {
@@ -55,9 +55,7 @@ impl SizePredictor {
     pub(super) fn fastest_growing_sites(&self, size: u64) -> Vec<OwnerGrowth> {
         let run = self.run();
         let track = run.track();
-        let site = |&ScalableBlock { block, is_guess, .. }: &ScalableBlock| match track
-            .object_at(block.born)
-        {
+        let site = |&ScalableBlock { block, is_guess, .. }: &_| match track.object_at(block.born) {
             _ if is_guess => Some(Site::Named("the rest of the pass, guessed")),
             Some(object) => Some(run.analysis.site(track, Alive { object, born: block.born })),
             None => run.analysis.oom_site(track, block.born, block.origin).map(|it| it.site),
@@ -72,8 +70,7 @@ impl SizePredictor {
     pub(super) fn roles_at_peak(&self, size: u64) -> [Bytes; Role::COUNT] {
         let mut roles = [Bytes::ZERO; Role::COUNT];
         for ScalableBlock { block, growth, .. } in self.at_peak(size) {
-            roles[block.role.unwrap_or(Role::Other) as usize] +=
-                growth.at(size, GrowthScenario::Likely);
+            roles[block.role.unwrap_or(Role::Other) as usize] += growth.at(size, Likely);
         }
         roles
     }
@@ -81,15 +78,12 @@ impl SizePredictor {
     /// Returns the largest share of the peak whose growth may be uncertain, not counting kernels'
     /// workspaces.
     pub(super) fn doubtful_share(&self, size: u64) -> f64 {
-        let peak = self.plan.peak_at(size, GrowthScenario::Most);
+        let peak = self.plan.peak_at(size, Most);
         let is_workspace = |it: &ScalableBlock| it.block.is_scratch && !self.run().is_xla();
         let counts = |it: &&ScalableBlock| {
             peak.includes(&it.block) && it.growth.is_doubtful && !is_workspace(it)
         };
-        let doubtful = self.plan.blocks.iter().filter(counts);
-        doubtful
-            .map(|it| it.growth.at(size, GrowthScenario::Most))
-            .sum::<Bytes>()
-            .fraction_of(peak.bytes)
+        let doubtful = self.plan.blocks.iter().filter(counts).map(|it| it.growth.at(size, Most));
+        doubtful.sum::<Bytes>().fraction_of(peak.bytes)
     }
 }

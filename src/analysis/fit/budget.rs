@@ -7,8 +7,8 @@ use super::error::FitError;
 use super::run::RecordedRun;
 use crate::oom::DRIVER_SLACK;
 use crate::whatif::{
-    AllocatorSetup, AskedSettings, MemoryBounds, NOTABLE_OTHERS, WhatIfError, WhatIfQuestion,
-    WorkloadDetail, xla,
+    AllocatorSetup, AskedSettings, MemoryBounds, NOTABLE_OTHERS, TargetGpu, WhatIfError,
+    WhatIfQuestion, WorkloadDetail, torch_fraction, xla,
 };
 
 const EXPANDABLE: &str = "expandable_segments:True";
@@ -50,10 +50,10 @@ fn setup(
                 _ if recorded.detail == WorkloadDetail::PlainRequests => EXPANDABLE.into(),
                 _ => conf.clone(),
             };
-            let fraction = TorchSettings::parse_lenient(&conf).0.fraction;
+            let fraction = torch_fraction(&conf);
             let share = fraction.zip(bounds.gpu).map(|(fraction, gpu)| gpu.scaled(fraction));
-            if fraction.is_some() && question.asked.is_some() && question.limit.or(share).is_none()
-            {
+            let is_unsized = fraction.is_some() && question.limit.or(share).is_none();
+            if is_unsized && question.asked.is_some() {
                 return Err(WhatIfError::TorchNeedsGpu.into());
             }
             Ok(AllocatorSetup::Torch { conf, limit: recorded.torch_limit(question).or(share) })
@@ -72,24 +72,24 @@ impl MemoryBudget {
     /// Derives the budget from `witness`, the run that reveals most about the GPU's available
     /// memory.
     pub fn of(reference: &RecordedRun, question: &WhatIfQuestion) -> Result<Self, FitError> {
-        let mut bounds = reference.workload.bounds;
+        let workload = &reference.workload;
+        let mut bounds = workload.bounds;
         let question = &question.resolve_share(bounds.gpu)?;
-        let mut doubt = Bytes::ZERO;
+        let keeps_limits = question.keeps_limits();
+        let mut uncertainty = Bytes::ZERO;
         let mut notes = Vec::new();
         let (context, others) =
-            reference.workload.sampled_overhead.map(|it| (it.overhead, it.others)).unzip();
-        let is_unified = xla::settings(&reference.workload, question).is_unified();
-        if let Some(gpu) = question.gpu {
-            let room = gpu.room.min(gpu.total.saturating_sub(context.unwrap_or_default()));
-            bounds = MemoryBounds {
-                room: Some(room.saturating_sub(DRIVER_SLACK)),
-                gpu: Some(gpu.total),
-            };
+            workload.sampled_overhead.map(|it| (it.overhead, it.others)).unzip();
+        let is_unified = xla::settings(workload, question).is_unified();
+        if let Some(TargetGpu { total, room }) = question.gpu {
+            let room = room.min(total.saturating_sub(context.unwrap_or_default()));
+            bounds =
+                MemoryBounds { room: Some(room.saturating_sub(DRIVER_SLACK)), gpu: Some(total) };
             if context.is_none() {
-                doubt = UNSEEN_LIBRARIES;
+                uncertainty = UNSEEN_LIBRARIES;
                 notes.push(format!(
                     "The files do not show what kernels and libraries take outside the allocator, \
-                     so the safe size leaves {doubt} for that."
+                     so the safe size leaves {uncertainty} for that."
                 ));
             }
         } else if question.limit > bounds.gpu && bounds.gpu.is_some() && !is_unified {
@@ -105,83 +105,58 @@ impl MemoryBudget {
         }
         if is_unified {
             bounds.room = None;
-            notes.push(
-                "With unified memory, what the GPU cannot hold needs as much host memory.".into(),
-            );
+            let note = "With unified memory, what the GPU cannot hold needs as much host memory.";
+            notes.push(note.into());
         }
-        let is_lower_bound = question.gpu.is_none()
-            && question.limit.is_none()
-            && reference.workload.has_inferred_limit;
-        let limit = reference.workload.caches[0].setup.limit();
+        let is_lower_bound = keeps_limits && workload.has_inferred_limit;
+        let limit = workload.caches[0].setup.limit();
         let has_no_more = question.gpu.is_none()
             && question.asked.is_none()
-            && question
-                .limit
-                .is_none_or(|asked| Some(asked) <= limit.or(reference.workload.bounds.room));
+            && question.limit.is_none_or(|asked| Some(asked) <= limit.or(workload.bounds.room));
         let fails_from = (has_no_more && reference.has_failed()).then_some(reference.size);
         let setup = setup(reference, question, bounds)?;
         if let Some(own) = limit.filter(|&own| question.limit > Some(own) && !reference.is_xla())
-            && !reference.workload.has_inferred_limit
+            && !workload.has_inferred_limit
         {
             notes.push(format!("The run had a limit of {own}, which must be raised for this."));
         }
-        let keeps_limits = question.keeps_limits();
-        let origin = "";
-        let mut room = Self {
-            setup,
-            bounds,
-            origin,
-            uncertainty: doubt,
-            fails_from,
-            is_lower_bound,
-            keeps_limits,
-            notes,
-        };
-        let is_capped =
-            room.allocator_limit().is_some_and(|cap| bounds.room.is_none_or(|room| cap <= room));
-        let others = others
-            .map(|it| it.saturating_sub(of_ranks))
-            .filter(|&it| it > NOTABLE_OTHERS && !is_capped && question.gpu.is_none());
-        room.notes.extend(others.map(|others| {
-            format!(
+        let is_capped = setup.limit().is_some_and(|cap| bounds.room.is_none_or(|room| cap <= room));
+        let others = others.unwrap_or_default().saturating_sub(of_ranks);
+        if others > NOTABLE_OTHERS && !is_capped && question.gpu.is_none() {
+            notes.push(format!(
                 "Other processes held {others}, which is left to them. --sim gives a whole GPU."
-            )
-        }));
-        if reference.is_xla()
-            && question.gpu.is_some()
-            && question.asked.is_none()
-            && question.limit.is_none()
-        {
-            room.notes
-                .push("XLA gets the share of the GPU that it had. --conf sets another.".into());
+            ));
         }
-        room.origin = match (is_capped, &room.setup) {
+        let keeps_share = question.asked.is_none() && question.limit.is_none();
+        if reference.is_xla() && question.gpu.is_some() && keeps_share {
+            notes.push("XLA gets the share of the GPU that it had. --conf sets another.".into());
+        }
+        let origin = match (is_capped, &setup) {
             (true, _) if question.limit.is_some() => "the limit that was given",
             (true, _) if is_lower_bound => "the most that the failed run held",
             (true, AllocatorSetup::Xla { .. }) => "XLA's share of the GPU",
             (true, AllocatorSetup::Torch { .. }) => "PyTorch's limit",
             (false, _) if question.gpu.is_some() => "the room on that GPU",
             (false, _) if !ranks.is_empty() => "one rank's part of the GPU",
-            (false, _) if reference.workload.has_process_limit => {
-                "the room under the process's limit"
-            }
+            (false, _) if workload.has_process_limit => "the room under the process's limit",
             (false, _) => "the room on the recorded GPU",
         };
-        Ok(room)
-    }
-
-    pub fn allocator_limit(&self) -> Option<Bytes> {
-        self.setup.limit()
+        Ok(Self {
+            setup,
+            bounds,
+            origin,
+            uncertainty,
+            fails_from,
+            is_lower_bound,
+            keeps_limits,
+            notes,
+        })
     }
 
     /// Returns the most that the allocator can commit while `outside` bytes are held outside it.
     pub fn max_committed(&self, outside: Bytes) -> Option<Bytes> {
-        self.bounds
-            .room
-            .map(|room| room.saturating_sub(outside))
-            .into_iter()
-            .chain(self.allocator_limit())
-            .min()
+        let room = self.bounds.room.map(|room| room.saturating_sub(outside));
+        room.into_iter().chain(self.setup.limit()).min()
     }
 
     pub fn reduced_by(&self, margin: Bytes) -> Self {
@@ -195,20 +170,16 @@ impl MemoryBudget {
     }
 
     /// Returns the environment variable and value that give a real run these settings.
-    pub fn assignment(&self, recorded: XlaSettings) -> Option<(String, String)> {
-        let fraction =
-            self.allocator_limit().zip(self.bounds.gpu).map(|(cap, gpu)| cap.fraction_of(gpu));
-        let AllocatorSetup::Torch { conf, .. } = &self.setup else {
+    pub fn assignment(&self, recorded: XlaSettings) -> Option<xla::Assignment> {
+        let fraction = self.setup.limit().zip(self.bounds.gpu).map(|(it, gpu)| it.fraction_of(gpu));
+        let Some(conf) = self.setup.conf() else {
             let preallocates = self.setup.preallocates();
             if recorded.preallocates == Some(!preallocates) {
                 return Some((XlaSettings::PREALLOCATE.into(), preallocates.to_string()));
             }
             let fraction = xla::fraction_of(&self.setup, self.bounds.gpu?);
-            return Some(xla::assignment(
-                fraction,
-                recorded.variable.unwrap_or_default(),
-                DECIMALS,
-            ));
+            let variable = recorded.variable.unwrap_or_default();
+            return Some(xla::assignment(fraction, variable, DECIMALS));
         };
         let placing = Some(TorchSettings::without_limits(conf)).filter(|conf| !conf.is_empty());
         let capping = fraction.map(|fraction| format!("per_process_memory_fraction:{fraction}"));
@@ -218,10 +189,9 @@ impl MemoryBudget {
     /// Returns the configuration string and the budget with expandable segments turned on, if the
     /// allocator is PyTorch's and they are off.
     pub fn expandable(&self) -> Option<(String, Self)> {
-        let AllocatorSetup::Torch { conf, limit } = &self.setup else { return None };
-        let other = TorchSettings::with_placement(conf, EXPANDABLE);
-        let setup = AllocatorSetup::Torch { conf: other.clone(), limit: *limit };
-        let room = Self { setup, fails_from: None, ..self.clone() };
-        (!TorchSettings::parse_lenient(conf).0.expandable).then_some((other, room))
+        let conf = TorchSettings::with_placement(self.setup.conf()?, EXPANDABLE);
+        let setup = AllocatorSetup::Torch { conf: conf.clone(), limit: self.setup.limit() };
+        let budget = Self { setup, fails_from: None, ..self.clone() };
+        (!self.setup.is_expandable()).then_some((conf, budget))
     }
 }

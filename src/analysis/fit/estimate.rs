@@ -1,15 +1,15 @@
 //! Estimates each block's growth from its role when there is only one run, and adds the blocks that
 //! a failed run did not reach.
 
-use gpumem_core::model::{Bytes, FastMap, Phase, Role};
+use gpumem_core::model::{Phase, Role};
+use itertools::Itertools;
 
 use super::block::{RecordedBlock, SizeSample};
 use super::error::FitError;
 use super::growth::{BlockGrowth, GrowthCurve};
 use super::plan::ScalableBlock;
 use super::reduction::{self, ReductionBuffer};
-use super::run::RecordedRun;
-use super::weights::WeightSizes;
+use super::run::{RecordedRun, WeightSizes};
 
 /// How much more a failed pass would have held at its peak than at the failure, as a share: the
 /// likely value and the maximum. A backward pass begins near its peak, but a forward pass may fail
@@ -23,10 +23,9 @@ const COPIES_IN_BACKWARD: f64 = 3.0;
 const STATES: f64 = 2.0;
 
 fn may_grow(block: &RecordedBlock) -> bool {
-    let is_in_a_pass = matches!(block.phase, Some(Phase::Forward | Phase::Backward));
     match block.role {
         Some(Role::Activation | Role::Input | Role::Output) => true,
-        Some(Role::Temporary | Role::Other) => is_in_a_pass,
+        Some(Role::Temporary | Role::Other) => block.is_in_pass(),
         _ => false,
     }
 }
@@ -41,10 +40,7 @@ pub fn growths(run: &RecordedRun) -> Result<Vec<BlockGrowth>, FitError> {
     let weights = WeightSizes::of(run);
     let mut growths = Vec::new();
     for pass in run.blocks.chunk_by(|a, b| a.phase == b.phase) {
-        let mut counts = FastMap::<Bytes, usize>::default();
-        for block in pass.iter().filter(|block| may_grow(block)) {
-            *counts.entry(block.size).or_default() += 1;
-        }
+        let counts = pass.iter().filter(|block| may_grow(block)).counts_by(|block| block.size);
         for (number, block) in pass.iter().enumerate() {
             let seen = SizeSample::new(run.size, block.size);
             let flat = GrowthCurve::flat(seen.bytes);
@@ -61,8 +57,7 @@ pub fn growths(run: &RecordedRun) -> Result<Vec<BlockGrowth>, FitError> {
                 (_, like @ 1..) => {
                     let copied = like as f64 / counts[&block.size] as f64;
                     let is_backward = block.phase == Some(Phase::Backward);
-                    let most_copied =
-                        if is_backward { copied * COPIES_IN_BACKWARD } else { copied };
+                    let most_copied = copied * if is_backward { COPIES_IN_BACKWARD } else { 1.0 };
                     let likely = if copied >= 1.0 { flat } else { growing };
                     let extremes = [GrowthCurve::partly_fixed(seen, most_copied.min(1.0)), growing];
                     BlockGrowth::certain(likely).or_between(extremes)
@@ -100,11 +95,8 @@ pub fn unreached(run: &RecordedRun, planned: &[ScalableBlock]) -> Vec<ScalableBl
         let states = GrowthCurve::flat(weights * STATES - held_by(Role::Optimizer));
         add(Role::Optimizer, states, states);
         // Gradients mostly take the place of activations, unless they are accumulated.
-        add(
-            Role::Gradient,
-            GrowthCurve::flat(0.0),
-            GrowthCurve::flat(weights - held_by(Role::Gradient)),
-        );
+        let missing = GrowthCurve::flat(weights - held_by(Role::Gradient));
+        add(Role::Gradient, GrowthCurve::flat(0.0), missing);
     }
     let growing = alive().filter(|it| it.growth.power() > 0).map(|it| it.block.size).sum();
     let growing = GrowthCurve::in_proportion(SizeSample::new(run.size, growing), 1);

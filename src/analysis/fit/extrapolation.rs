@@ -7,8 +7,7 @@ use super::error::FitError;
 use super::growth::{BlockGrowth, GrowthCurve};
 use super::pairing::partners;
 use super::reduction::{self, ReductionBuffer};
-use super::run::RecordedRun;
-use super::weights::WeightSizes;
+use super::run::{RecordedRun, WeightSizes};
 use super::xla_temporaries;
 
 /// Iterations whose bytes differ by more than this share had inputs of different shapes.
@@ -77,11 +76,8 @@ fn irregular(seen: &[SizeSample], context: GrowthContext) -> Option<BlockGrowth>
         }
     }
     // If it shrank or outgrew the size, a library or a compiler has changed its method.
-    Some(BlockGrowth::doubtful(if with_fixed_part.is_plausible() {
-        with_fixed_part
-    } else {
-        in_proportion
-    }))
+    let curve = if with_fixed_part.is_plausible() { with_fixed_part } else { in_proportion };
+    Some(BlockGrowth::doubtful(curve))
 }
 
 fn growth(
@@ -109,12 +105,8 @@ fn growth(
     let is_credible = |it: &GrowthCurve| it.power() == 1 || context.is_superlinear;
     if let Some(curve) = GrowthCurve::of_tensor(seen).filter(is_credible) {
         // cuDNN chooses its algorithm anew for each size.
-        let is_workspace = context.uses_convolutions && block.is_scratch && curve.has_fixed_part();
-        return if is_workspace {
-            BlockGrowth::doubtful(curve)
-        } else {
-            BlockGrowth::certain(curve)
-        };
+        let is_unsure = context.uses_convolutions && block.is_scratch && curve.has_fixed_part();
+        return if is_unsure { BlockGrowth::doubtful(curve) } else { BlockGrowth::certain(curve) };
     }
     irregular(seen, context).unwrap_or(BlockGrowth::doubtful(flat))
 }
@@ -189,12 +181,12 @@ pub fn extrapolate(main: &RecordedRun, runs: &[RecordedRun]) -> Result<Extrapola
     }
 
     let spread = runs.iter().filter_map(shape_variation).reduce(f64::max);
-    let bends = spread.is_none() && has_superlinear_tensors(main, &seen);
+    let is_superlinear = spread.is_none() && has_superlinear_tensors(main, &seen);
     let weights = &WeightSizes::of(main);
     let mut context = GrowthContext {
         weights,
         power: 1,
-        is_superlinear: bends,
+        is_superlinear,
         uses_convolutions: main.uses_convolutions(),
         shapes_vary: spread.is_some(),
     };
@@ -209,5 +201,5 @@ pub fn extrapolate(main: &RecordedRun, runs: &[RecordedRun]) -> Result<Extrapola
         }
         growths.push(growth);
     }
-    Ok(Extrapolation { growths, shape_variation: spread, is_superlinear: bends })
+    Ok(Extrapolation { growths, shape_variation: spread, is_superlinear })
 }

@@ -110,15 +110,6 @@ enum GrowthFormula {
     Reduction(ReductionBuffer),
 }
 
-impl GrowthFormula {
-    fn at(&self, size: u64) -> Bytes {
-        match self {
-            Self::Curve(curve) => curve.at(size),
-            Self::Reduction(reduction) => reduction.at(size),
-        }
-    }
-}
-
 /// Which estimate a replay uses for blocks whose growth with the size is uncertain: the likely, the
 /// smallest or the largest.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -164,7 +155,10 @@ impl BlockGrowth {
     }
 
     pub fn at(&self, size: u64, scenario: GrowthScenario) -> Bytes {
-        let likely = self.likely.at(size);
+        let likely = match self.likely {
+            GrowthFormula::Curve(curve) => curve.at(size),
+            GrowthFormula::Reduction(reduction) => reduction.at(size),
+        };
         let extremes = self.extremes.iter().flatten().map(|rival| rival.at(size));
         match scenario {
             GrowthScenario::Likely => likely,

@@ -1,6 +1,6 @@
 //! Detects whether a run leaks memory, in which case no size is safe.
 
-use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId, Role};
+use gpumem_core::model::{Bytes, FastMap, MemoryKind, OriginId};
 use itertools::Itertools;
 
 use super::block::RecordedBlock;
@@ -19,19 +19,12 @@ fn leftover(run: &RecordedRun) -> Option<Bytes> {
     }
     // A program frees everything as it exits.
     let end = run.blocks.last()?.made;
-    let is_left = |block: &&RecordedBlock| {
-        !matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace))
-            && block.freed.is_none_or(|freed| freed > end)
-    };
+    let is_left = |it: &&RecordedBlock| !it.is_lasting() && it.freed.is_none_or(|at| at > end);
     // The first input is made before the first pass, so the set-up counts as a round.
     let mut left = FastMap::<_, Vec<Bytes>>::default();
     for round in &run.rounds {
-        let blocks = run.blocks_in(round).iter().filter(is_left);
-        for (origin, size) in blocks
-            .map(|it| (it.origin, it.size))
-            .into_grouping_map()
-            .reduce(|sum, _, size| sum + size)
-        {
+        let blocks = run.blocks_in(round).iter().filter(is_left).map(|it| (it.origin, it.size));
+        for (origin, size) in blocks.into_grouping_map().sum() {
             left.entry(origin).or_default().push(size);
         }
     }

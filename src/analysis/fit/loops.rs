@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpumem_core::model::{EventId, ObjectKind, OriginId, Phase};
 use gpumem_core::store::Track;
 
-use crate::query::TrackAnalysis;
+use crate::query::{TrackAnalysis, has_stack};
 
 /// The most requests that are searched for a loop.
 const MAX_REQUESTS_SEARCHED: usize = 100_000;
@@ -81,9 +81,8 @@ pub struct LoopProgress {
 /// times.
 fn running_loop(track: &Track, rounds: usize) -> Option<Range<EventId>> {
     let blocks = track.births(track.all()).rev().filter(|it| it.object.kind == ObjectKind::Block);
-    let has_stack =
-        |&(_, origin): &(EventId, OriginId)| track.names.frames(origin).next().is_some();
-    let requests = blocks.map(|it| (it.born, it.object.origin)).filter(has_stack);
+    let with_stack = blocks.filter(|block| has_stack(&track.names, block.object.origin));
+    let requests = with_stack.map(|block| (block.born, block.object.origin));
     let mut requests: Vec<_> = requests.take(MAX_REQUESTS_SEARCHED).collect();
     requests.reverse();
     let (births, stacks): (Vec<_>, Vec<_>) = requests.into_iter().unzip();

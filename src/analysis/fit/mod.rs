@@ -22,7 +22,6 @@ mod remarks;
 mod run;
 mod search;
 mod trimming;
-mod weights;
 mod xla_temporaries;
 
 use gpumem_core::store::History;
@@ -31,15 +30,12 @@ use itertools::Itertools;
 use self::budget::MemoryBudget;
 pub use self::error::FitError;
 use self::extrapolation::Extrapolation;
-use self::growth::GrowthScenario;
 pub use self::loops::{LoopProgress, loop_progress};
 use self::plan::{ScalableBlock, ScalableWorkload};
 pub use self::real_runs::{ProgramRunner, SizedRunResult, run_and_predict, verify};
 use self::run::RecordedRun;
 pub use self::search::{MAX_SIZE, parse_size};
-use super::whatif::{
-    LARGEST_REQUEST, ReplayEnvironment, ReplayOutcome, ReplayStep, WhatIfQuestion,
-};
+use super::whatif::WhatIfQuestion;
 
 /// Where iterations cannot be identified, runs whose lengths differ by more than this factor had
 /// different numbers of them.
@@ -109,8 +105,7 @@ impl SizePredictor {
         cut_to_like_lengths(&mut runs);
         let main = main_run(&runs).ok_or(FitError::NoRuns)?;
         let run = &runs[main];
-        let Extrapolation { growths, shape_variation: spread, is_superlinear: bends } = if is_alone
-        {
+        let Extrapolation { growths, shape_variation, is_superlinear } = if is_alone {
             Extrapolation {
                 growths: estimate::growths(run)?,
                 shape_variation: extrapolation::shape_variation(run),
@@ -127,18 +122,14 @@ impl SizePredictor {
         if run.iterations == 1 && !run.ends_in_new_work {
             plan = plan.prolonged(run, 2).unwrap_or(plan);
         }
-        let reference = runs
-            .iter()
-            .chain(&witnesses)
-            .filter(|run| run.has_failed())
-            .min_by_key(|run| run.size)
-            .unwrap_or(run);
+        let failed = runs.iter().chain(&witnesses).filter(|run| run.has_failed());
+        let reference = failed.min_by_key(|run| run.size).unwrap_or(run);
         if witnesses.iter().any(|it| it.size == reference.size) {
             pairing::check_failed_run(reference, &runs)?;
         }
         let budget = MemoryBudget::of(reference, question)?;
         let leak = runs.iter().chain(&witnesses).find_map(leak::warning);
-        Ok(Self { runs, main, plan, budget, shape_variation: spread, is_superlinear: bends, leak })
+        Ok(Self { runs, main, plan, budget, shape_variation, is_superlinear, leak })
     }
 
     /// Takes the memory budget from a run that ran out of memory, which shows the budget however
@@ -170,40 +161,6 @@ impl SizePredictor {
 
     fn run(&self) -> &RecordedRun {
         &self.runs[self.main]
-    }
-
-    /// Replays the plan at `size`. Returns `None` for a size that is too large for any GPU.
-    fn replay(
-        &self,
-        plan: &ScalableWorkload,
-        budget: &MemoryBudget,
-        size: u64,
-        scenario: GrowthScenario,
-    ) -> Option<ReplayOutcome> {
-        self.replay_watched(plan, budget, size, scenario, |_| {})
-    }
-
-    fn replay_watched(
-        &self,
-        plan: &ScalableWorkload,
-        budget: &MemoryBudget,
-        size: u64,
-        scenario: GrowthScenario,
-        watch: impl FnMut(ReplayStep),
-    ) -> Option<ReplayOutcome> {
-        if plan.peak_at(size, scenario).bytes > LARGEST_REQUEST {
-            return None;
-        }
-        let workload = plan.workload_at(size, scenario);
-        let stage = ReplayEnvironment {
-            workload: &workload,
-            bounds: budget.bounds,
-            tie_break: self.run().tie_break,
-            keeps_limits: budget.keeps_limits,
-        };
-        let outcome = stage.replay_watched(0, &budget.setup, watch);
-        let has_failed = budget.fails_from.is_some_and(|failed| failed <= size);
-        Some(ReplayOutcome { fits: outcome.fits && !has_failed, ..outcome })
     }
 }
 

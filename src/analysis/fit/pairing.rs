@@ -79,10 +79,7 @@ pub fn partners(main: &RecordedRun, other: &RecordedRun) -> Result<Vec<Option<us
             compared.extend(like.blocks.clone());
         }
     }
-    match difference(main, other, &partners, compared) {
-        Some(reason) => Err(unlike(reason)),
-        None => Ok(partners),
-    }
+    difference(main, other, &partners, compared).map_or(Ok(partners), |reason| Err(unlike(reason)))
 }
 
 /// Returns the share of the total `weight` that is in paired blocks, or `None` if the total is
@@ -121,10 +118,8 @@ fn difference(
     let least_share = |weight: fn(&RecordedBlock) -> u64| {
         let ours = main.blocks.iter().zip(partners.iter().map(Option::is_some));
         let theirs = compared.iter().map(|&number| (&other.blocks[number], is_taken[number]));
-        let shares = share_paired(ours.filter(counts), weight)
-            .into_iter()
-            .chain(share_paired(theirs.filter(counts), weight));
-        shares.reduce(f64::min)
+        let ours = share_paired(ours.filter(counts), weight);
+        ours.into_iter().chain(share_paired(theirs.filter(counts), weight)).reduce(f64::min)
     };
     let percent = |share: f64| format!("{:.0}%", (share * 100.0).floor());
     let by_stack = least_share(|block| u64::from(block.stack != OwnerKey::default()));

@@ -1,12 +1,17 @@
 //! A run's sequence of requests with each block's bytes left as a function of the size, ready to be
 //! replayed at any size.
 
-use gpumem_core::model::{Bytes, Role};
+use gpumem_core::model::Bytes;
+use gpumem_driver::allocators::TieBreak;
 
 use super::block::{RecordedBlock, Round};
+use super::budget::MemoryBudget;
 use super::growth::{BlockGrowth, GrowthScenario};
 use super::run::RecordedRun;
-use crate::whatif::{ReplayRequest, Workload};
+use crate::whatif::ReplayRequest::{Alloc, EmptyCache, Free, OptionalAlloc, Outside, SetLimit};
+use crate::whatif::{
+    LARGEST_REQUEST, ReplayEnvironment, ReplayOutcome, ReplayRequest, ReplayStep, Workload,
+};
 
 /// A block from a recorded run, with the rule that predicts its bytes at other sizes.
 #[derive(Clone, Copy)]
@@ -27,6 +32,7 @@ pub struct ScalableWorkload {
     /// Whether the model has convolutions. If cuDNN's workspace cannot be allocated, PyTorch falls
     /// back to an algorithm that needs less.
     uses_convolutions: bool,
+    tie_break: TieBreak,
 }
 
 /// The point in a predicted run at which the live blocks' requested bytes are highest.
@@ -47,14 +53,8 @@ impl RequestedPeak {
 fn non_block_requests(run: &RecordedRun) -> impl Iterator<Item = (usize, ReplayRequest)> {
     let requests = run.workload.requests.iter().copied().enumerate();
     let last = run.blocks.last().map_or(0, |block| block.made);
-    requests.take(last).filter(|(_, it)| {
-        matches!(
-            it,
-            ReplayRequest::EmptyCache { .. }
-                | ReplayRequest::Outside(_)
-                | ReplayRequest::SetLimit { .. }
-        )
-    })
+    let is_kept = |it: &_| matches!(it, EmptyCache { .. } | Outside(_) | SetLimit { .. });
+    requests.take(last).filter(move |(_, request)| is_kept(request))
 }
 
 /// Chooses the iteration to repeat: preferably not the first, and one with a successor that shows
@@ -78,11 +78,8 @@ impl ScalableWorkload {
         mut requests: Vec<(usize, ReplayRequest)>,
     ) -> Self {
         for (&ScalableBlock { block, .. }, slot) in blocks.iter().zip(0..) {
-            requests.push((
-                block.made,
-                ReplayRequest::Alloc { slot, size: block.size, route: block.route },
-            ));
-            requests.extend(block.freed.map(|freed| (freed, ReplayRequest::Free { slot })));
+            requests.push((block.made, Alloc { slot, size: block.size, route: block.route }));
+            requests.extend(block.freed.map(|freed| (freed, Free { slot })));
         }
         requests.sort_by_key(|&(position, _)| position);
         let mut workload = Workload {
@@ -100,7 +97,12 @@ impl ScalableWorkload {
                 cache.initial_segments.clear();
             }
         }
-        Self { blocks, workload, uses_convolutions: run.uses_convolutions() }
+        Self {
+            blocks,
+            workload,
+            uses_convolutions: run.uses_convolutions(),
+            tie_break: run.tie_break,
+        }
     }
 
     /// Returns a longer workload, in which a typical iteration is repeated `times` more times in
@@ -115,20 +117,16 @@ impl ScalableWorkload {
 
         let mut blocks = self.blocks[..typical.end].to_vec();
         for (number, ScalableBlock { block, .. }) in blocks.iter_mut().enumerate() {
-            let lasts =
-                matches!(block.role, Some(Role::Parameter | Role::Optimizer | Role::Workspace));
-            let outlives_loop = lasts || number < typical.start;
+            let outlives_loop = block.is_lasting() || number < typical.start;
             // The program frees everything when it exits, which a longer run postpones.
-            block
-                .freed
-                .take_if(|&mut at| at >= start + 2 * period || (outlives_loop && at > last_made));
+            let is_at_exit = |at| at >= start + 2 * period || (outlives_loop && at > last_made);
+            block.freed.take_if(|&mut at| is_at_exit(at));
         }
         let mut requests: Vec<_> =
             non_block_requests(run).filter(|&(at, _)| at < start + period).collect();
-        let is_habit = |&&(at, it): &&(usize, ReplayRequest)| {
-            at >= start && matches!(it, ReplayRequest::EmptyCache { .. })
-        };
-        let habits: Vec<_> = requests.iter().filter(is_habit).copied().collect();
+        let habits =
+            requests.iter().filter(|(at, it)| *at >= start && matches!(it, EmptyCache { .. }));
+        let habits: Vec<_> = habits.copied().collect();
         for shift in (1..=times).map(|time| time * period) {
             for number in typical.clone() {
                 let planned = blocks[number];
@@ -154,7 +152,7 @@ impl ScalableWorkload {
     /// Returns the most memory that is held outside the allocator at any time.
     pub fn most_outside(&self) -> Bytes {
         let held = |it: &ReplayRequest| {
-            if let ReplayRequest::Outside(held) = it { *held } else { Bytes::ZERO }
+            if let Outside(held) = it { *held } else { Bytes::ZERO }
         };
         self.workload.requests.iter().map(held).max().unwrap_or_default()
     }
@@ -165,16 +163,14 @@ impl ScalableWorkload {
         let mut peak = RequestedPeak::default();
         for request in &self.workload.requests {
             match *request {
-                ReplayRequest::Alloc { slot, .. } => {
+                Alloc { slot, .. } => {
                     level += sizes[slot as usize];
                     if level > peak.bytes {
-                        peak = RequestedPeak {
-                            bytes: level,
-                            position: self.blocks[slot as usize].block.made,
-                        };
+                        let position = self.blocks[slot as usize].block.made;
+                        peak = RequestedPeak { bytes: level, position };
                     }
                 }
-                ReplayRequest::Free { slot } => level -= sizes[slot as usize],
+                Free { slot } => level -= sizes[slot as usize],
                 _ => {}
             }
         }
@@ -185,15 +181,41 @@ impl ScalableWorkload {
         self.peak(|planned| planned.growth.at(size, scenario))
     }
 
-    pub fn workload_at(&self, at: u64, scenario: GrowthScenario) -> Workload {
+    /// Returns whether the run fits in the budget at `size`.
+    pub fn fits(&self, budget: &MemoryBudget, size: u64, scenario: GrowthScenario) -> bool {
+        self.replay(budget, size, scenario, |_| {}).is_some_and(|outcome| outcome.fits)
+    }
+
+    /// Replays the run at `size`, and calls `watch` after each request. Returns `None` for a size
+    /// that is too large for any GPU.
+    pub fn replay(
+        &self,
+        budget: &MemoryBudget,
+        size: u64,
+        scenario: GrowthScenario,
+        watch: impl FnMut(ReplayStep),
+    ) -> Option<ReplayOutcome> {
+        if self.peak_at(size, scenario).bytes > LARGEST_REQUEST {
+            return None;
+        }
+        let workload = &self.workload_at(size, scenario);
+        let MemoryBudget { bounds, keeps_limits, .. } = *budget;
+        let environment =
+            ReplayEnvironment { workload, bounds, tie_break: self.tie_break, keeps_limits };
+        let outcome = environment.replay_watched(0, &budget.setup, watch);
+        let has_failed = budget.fails_from.is_some_and(|failed| failed <= size);
+        Some(ReplayOutcome { fits: outcome.fits && !has_failed, ..outcome })
+    }
+
+    fn workload_at(&self, at: u64, scenario: GrowthScenario) -> Workload {
         let mut workload = self.workload.clone();
         for request in &mut workload.requests {
-            if let ReplayRequest::Alloc { slot, route, .. } = *request {
+            if let Alloc { slot, route, .. } = *request {
                 let planned = &self.blocks[slot as usize];
                 let size = planned.growth.at(at, scenario);
                 *request = match self.is_optional(planned) {
-                    true => ReplayRequest::OptionalAlloc { slot, size, route },
-                    false => ReplayRequest::Alloc { slot, size, route },
+                    true => OptionalAlloc { slot, size, route },
+                    false => Alloc { slot, size, route },
                 };
             }
         }

@@ -55,35 +55,29 @@ impl PredictedHistoryWriter<'_> {
 
     /// Starts the track. It copies the main run's names, so that blocks keep their stacks.
     fn open(&mut self, size: u64) {
-        let SizePredictor { budget: room, plan, .. } = self.predictor;
+        let SizePredictor { budget, plan, .. } = self.predictor;
         let recorded = self.predictor.run().track();
-        let (framework, kind, settings) = match &room.setup {
-            AllocatorSetup::Torch { conf, .. } => {
-                (Framework::PyTorch, PoolKind::Torch, conf.clone())
-            }
-            AllocatorSetup::Xla { .. } => (Framework::Xla, PoolKind::Xla, String::new()),
+        let (framework, kind) = match budget.setup {
+            AllocatorSetup::Torch { .. } => (Framework::PyTorch, PoolKind::Torch),
+            AllocatorSetup::Xla { .. } => (Framework::Xla, PoolKind::Xla),
         };
         self.enter(RecordEntry::Info(Box::new(TrackInfo {
             label: format!("predicted, size {size}"),
             framework: Some(framework),
-            device_total: room.bounds.gpu.or(room.bounds.room),
+            device_total: budget.bounds.gpu.or(budget.bounds.room),
             ..TrackInfo::for_prediction()
         })));
         let names = &mut self.history.tracks[0].names;
         names.clone_from(&recorded.names);
         self.pool = names.add_symbol(&framework.to_string());
-        if let Some((gpu, left)) = room.bounds.gpu.zip(room.bounds.room) {
+        if let Some((gpu, left)) = budget.bounds.gpu.zip(budget.bounds.room) {
             let device_used = Some(gpu.saturating_sub(left) + plan.most_outside());
             let reading = Reading { device_used, ..Reading::default() };
             self.enter(RecordEntry::Sample(Box::new(Sample { time: self.now, reading })));
         }
-        let pool = Pool {
-            name: self.pool,
-            kind,
-            limit: room.allocator_limit(),
-            settings,
-            ..Pool::default()
-        };
+        let settings = budget.setup.conf().unwrap_or_default().into();
+        let limit = budget.setup.limit();
+        let pool = Pool { name: self.pool, kind, limit, settings, ..Pool::default() };
         self.event(Change::Pool(Box::new(pool)));
     }
 
@@ -95,15 +89,14 @@ impl PredictedHistoryWriter<'_> {
         home.extent().contains(address).then_some(home.id)
     }
 
-    fn sync_segments(&mut self, served: &ReplayStep) {
-        let figures = (served.allocator.committed(), served.allocator.retries());
+    fn sync_segments(&mut self, step: &ReplayStep) {
+        let figures = (step.allocator.committed(), step.allocator.retries());
         if figures == std::mem::replace(&mut self.last_counters, figures) {
             return;
         }
-        let holdings = served.allocator.holdings().into_iter();
-        let now: BTreeMap<_, _> = holdings
-            .map(|(kind, extent)| ((extent.start, kind == ObjectKind::Segment), extent))
-            .collect();
+        let holdings = step.allocator.holdings().into_iter();
+        let key = |kind, extent: Extent| (extent.start, kind == ObjectKind::Segment);
+        let now: BTreeMap<_, _> = holdings.map(|(kind, it)| (key(kind, it), it)).collect();
         let gone: Vec<_> = self.segments.extract_if(.., |key, _| !now.contains_key(key)).collect();
         for (_, holding) in gone.into_iter().rev() {
             self.event(Change::Remove(holding.id));
@@ -119,11 +112,8 @@ impl PredictedHistoryWriter<'_> {
                 }
                 (None, true) => {
                     let parent = self.container_of(extent.start);
-                    self.add(Object {
-                        parent,
-                        name: self.pool,
-                        ..Object::backed(ObjectKind::Segment, extent)
-                    })
+                    let segment = Object::backed(ObjectKind::Segment, extent);
+                    self.add(Object { parent, name: self.pool, ..segment })
                 }
                 (None, false) => {
                     self.add(Object { name: self.pool, ..Object::new(ObjectKind::Window, extent) })
@@ -153,37 +143,33 @@ impl PredictedHistoryWriter<'_> {
         object.id
     }
 
-    fn record_oom(&mut self, planned: &ScalableBlock, requested: Bytes, served: &ReplayStep) {
+    fn record_oom(&mut self, planned: &ScalableBlock, requested: Bytes, step: &ReplayStep) {
         let bounds = self.predictor.budget.bounds;
+        let allocator = AllocatorState { pool: self.pool, ..step.allocator.state(requested) };
         self.event(Change::Oom(Box::new(Oom {
             origin: planned.block.origin,
-            allocator: Some(AllocatorState {
-                pool: self.pool,
-                ..served.allocator.state(requested)
-            }),
+            allocator: Some(allocator),
             device_total: bounds.gpu.or(bounds.room),
-            device_free: bounds.room.map(|_| served.free),
+            device_free: bounds.room.map(|_| step.free),
             ..Oom::new("", RequestedResource::Device, Some(requested))
         })));
     }
 
-    fn follow(&mut self, served: &ReplayStep) {
-        self.sync_segments(served);
-        match served.request {
+    fn follow(&mut self, step: &ReplayStep) {
+        self.sync_segments(step);
+        match step.request {
             ReplayRequest::Alloc { slot, size, route }
             | ReplayRequest::OptionalAlloc { slot, size, route } => {
                 let planned = &self.predictor.plan.blocks[slot as usize];
-                let (extent, _) = served.slots[slot as usize];
-                if served.has_failed {
-                    self.record_oom(planned, size, served);
+                let (extent, _) = step.slots[slot as usize];
+                if step.has_failed {
+                    self.record_oom(planned, size, step);
                 } else if route.cache == 0 && !extent.size.is_zero() {
                     self.blocks[slot as usize] = Some(self.add_block(planned, size, extent));
                 }
             }
-            ReplayRequest::Free { slot } => {
-                if let Some(id) = self.blocks[slot as usize] {
-                    self.event(Change::Remove(id));
-                }
+            ReplayRequest::Free { slot } if let Some(id) = self.blocks[slot as usize] => {
+                self.event(Change::Remove(id));
             }
             _ => {}
         }
@@ -205,8 +191,8 @@ impl SizePredictor {
             blocks: vec![None; self.plan.blocks.len()],
         };
         writer.open(size);
-        let watch = |served: ReplayStep| writer.follow(&served);
-        self.replay_watched(&self.plan, &self.budget, size, GrowthScenario::Likely, watch)?;
+        let watch = |step: ReplayStep| writer.follow(&step);
+        self.plan.replay(&self.budget, size, GrowthScenario::Likely, watch)?;
         Some(writer.history)
     }
 }

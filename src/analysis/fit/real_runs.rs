@@ -4,6 +4,7 @@
 use anyhow::{Result, bail};
 use gpumem_core::model::{FitReport, VerificationRun};
 use gpumem_core::store::History;
+use itertools::Itertools;
 
 use super::SizePredictor;
 use crate::query::figures;
@@ -73,9 +74,8 @@ pub fn run_and_predict(
     asked: &[u64],
     question: &WhatIfQuestion,
 ) -> Result<SizePredictor> {
-    let mut sizes = if asked.is_empty() { USUAL_SIZES.to_vec() } else { asked.to_vec() };
-    sizes.sort_unstable();
-    sizes.dedup();
+    let sizes = if asked.is_empty() { &USUAL_SIZES } else { asked };
+    let sizes: Vec<_> = sizes.iter().copied().sorted().dedup().collect();
     let mut runs = CollectedRuns::default();
     for &size in &sizes {
         if !runs.add(runner, size)? {

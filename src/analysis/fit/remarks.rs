@@ -83,32 +83,28 @@ impl SizePredictor {
         }));
         warnings.extend(self.about_growth(size));
         warnings.extend(self.leak.clone());
-        if self.budget.is_lower_bound {
-            let warning = "The failed run hit a limit that is not recorded, so more may fit. \
-                           --limit sets the real one.";
-            warnings.push(warning.into());
-        }
-        let has_stepped = run.analysis.stages().any(|(stage, _)| stage.phase == Phase::Optimizer);
-        if run.trains() && !has_stepped {
-            let warning = "No step of an optimizer was seen, so its state is not counted. Record \
-                           a longer run.";
-            warnings.push(warning.into());
-        }
-        if !unlucky.is_empty() {
-            let sizes = text::list(unlucky.iter().map(u64::to_string), MOST_NAMED);
-            warnings.push(format!(
-                "Some smaller sizes fail in a replay, by an unlucky layout: {sizes}."
-            ));
-        }
+        let mut warn = |applies: bool, words: &str| warnings.extend(applies.then(|| words.into()));
+        warn(
+            self.budget.is_lower_bound,
+            "The failed run hit a limit that is not recorded, so more may fit. --limit sets the \
+             real one.",
+        );
+        warn(
+            run.trains() && !run.analysis.stages().any(|(it, _)| it.phase == Phase::Optimizer),
+            "No step of an optimizer was seen, so its state is not counted. Record a longer run.",
+        );
+        let sizes = text::list(unlucky.iter().map(u64::to_string), MOST_NAMED);
+        warn(
+            !unlucky.is_empty(),
+            &format!("Some smaller sizes fail in a replay, by an unlucky layout: {sizes}."),
+        );
         let growing = self.plan.blocks.iter().filter(|it| it.growth.power() > 0);
-        if growing.map(|it| it.block.role).contains(&Some(Role::Parameter)) {
-            let warning = "The parameters differ between the runs, and are taken to grow with the \
-                           size. If they should not, the runs are of different models.";
-            warnings.push(warning.into());
-        }
-        if let Some(run) =
-            self.runs.iter().find(|run| run.has_replay_mismatch && !run.has_autotuned)
-        {
+        warn(
+            growing.map(|it| it.block.role).contains(&Some(Role::Parameter)),
+            "The parameters differ between the runs, and are taken to grow with the size. If they \
+             should not, the runs are of different models.",
+        );
+        if let Some(run) = self.runs.iter().find(|it| it.has_replay_mismatch && !it.has_autotuned) {
             warnings.push(format!(
                 "A replay of the run at size {} does not match its recording, so the replays of \
                  other sizes may be off too.",
@@ -132,11 +128,7 @@ impl SizePredictor {
             let all = text::count(run.iterations, "iteration");
             notes.push(format!("The replay has the first {kept} of the run's {all}."));
         }
-        let mut note = |applies: bool, words: &str| {
-            if applies {
-                notes.push(words.into());
-            }
-        };
+        let mut note = |applies: bool, words: &str| notes.extend(applies.then(|| words.into()));
         note(
             kept > 0 && !run.trains(),
             "No backward pass was seen, so this is the size for inference.",

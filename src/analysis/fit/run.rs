@@ -1,6 +1,8 @@
 //! Turns a recorded history into a list of blocks, grouped into rounds.
 
-use gpumem_core::model::{Bytes, EventId, FastMap, NameTable, OriginId, Phase, Role};
+use std::collections::BTreeMap;
+
+use gpumem_core::model::{Bytes, EventId, FastMap, NameTable, OriginId, Phase, Role, TrackInfo};
 use gpumem_core::store::{Alive, History, Track};
 use gpumem_driver::allocators::TieBreak;
 
@@ -88,10 +90,8 @@ fn blocks_of(track: &Track, analysis: &TrackAnalysis, workload: &Workload) -> Ve
                 let failure = workload.failure.and_then(|id| Some((id, track.failure(id)?)));
                 if let Some(((id, oom), route)) = failure.zip(route) {
                     let role = analysis.has_roles().then_some(Role::Temporary);
-                    blocks.push(RecordedBlock {
-                        role,
-                        ..block(id, oom.origin, size, route, position)
-                    });
+                    let failed = block(id, oom.origin, size, route, position);
+                    blocks.push(RecordedBlock { role, ..failed });
                 }
                 break;
             }
@@ -144,13 +144,12 @@ impl RecordedRun {
         }
         let check = ReplayCheck::of(&workload);
         let tie_break = check.environment.tie_break;
-        let is_unfaithful = workload.detail == WorkloadDetail::History && !check.reproduces();
+        let has_replay_mismatch = workload.detail == WorkloadDetail::History && !check.reproduces();
         let analysis = TrackAnalysis::of(track);
         let mut blocks = blocks_of(track, &analysis, &workload);
-        let has_tuned =
-            workload.caches[0].setup.is_xla() && autotuning::drop_xla_trials(&mut blocks);
+        let is_xla = workload.caches[0].setup.is_xla();
         let mut run = Self {
-            has_autotuned: has_tuned,
+            has_autotuned: is_xla && autotuning::drop_xla_trials(&mut blocks),
             rounds: rounds_of(&blocks, &analysis),
             size,
             history,
@@ -158,7 +157,7 @@ impl RecordedRun {
             analysis,
             workload,
             tie_break,
-            has_replay_mismatch: is_unfaithful,
+            has_replay_mismatch,
             blocks,
             unfinished: None,
             ends_in_new_work: false,
@@ -176,11 +175,9 @@ impl RecordedRun {
     pub fn peer_rank_peaks(&self) -> Vec<Bytes> {
         let peak = |track: &Track| track.highest().committed;
         let own = &self.track().info;
-        let ranks = self.history.tracks.iter().filter(|Track { info, .. }| {
-            own.device_uuid.is_some()
-                && info.device_uuid == own.device_uuid
-                && info.rank != own.rank
-        });
+        let is_peer = |it: &TrackInfo| it.device_uuid == own.device_uuid && it.rank != own.rank;
+        let tracks = self.history.tracks.iter().filter(|_| own.device_uuid.is_some());
+        let ranks = tracks.filter(|track| is_peer(&track.info));
         ranks.map(peak).filter(|&other| other * 2 >= peak(self.track())).collect()
     }
 
@@ -233,5 +230,29 @@ impl RecordedRun {
 
     pub fn blocks_in(&self, round: &Round) -> &[RecordedBlock] {
         &self.blocks[round.blocks.clone()]
+    }
+}
+
+/// A compiler pads a matrix by up to this share, to suit its kernels.
+const PADDING: f64 = 0.002;
+
+/// The number of a model's weights that have each size in bytes, at their own precision or at half
+/// or twice that. It is used to recognise casts and copies of weights.
+pub struct WeightSizes(BTreeMap<Bytes, usize>);
+
+impl WeightSizes {
+    pub fn of(run: &RecordedRun) -> Self {
+        let mut copies = BTreeMap::new();
+        for weight in run.blocks.iter().filter(|block| block.role == Some(Role::Parameter)) {
+            for size in [weight.size / 2, weight.size, weight.size * 2] {
+                *copies.entry(size).or_default() += 1;
+            }
+        }
+        Self(copies)
+    }
+
+    /// Returns how many weights a block of this size could be a copy of.
+    pub fn count_matching(&self, size: Bytes) -> usize {
+        self.0.range(size.saturating_sub(size.scaled(PADDING))..=size).map(|(_, count)| count).sum()
     }
 }

@@ -1,5 +1,7 @@
 //! Searches for the size at which a program begins to run out of memory.
 
+use crate::bisection::bisect;
+
 /// The largest size that is considered. It exceeds any batch size or length, and is small enough
 /// that sums cannot overflow.
 pub const MAX_SIZE: u64 = 1 << 40;
@@ -27,18 +29,6 @@ pub fn boundary(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
         high = (high * 2).min(MAX_SIZE);
     }
     bisect(low, high, fits)
-}
-
-fn bisect(mut low: u64, mut high: u64, fits: impl Fn(u64) -> bool) -> u64 {
-    while high - low > 1 {
-        let middle = low.midpoint(high);
-        if fits(middle) {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    low
 }
 
 /// Returns a size at or below `start` that fits, or 0. It steps down in doubling strides and then

@@ -48,9 +48,8 @@ impl RecordedRun {
         let earlier = self.rounds.iter().rev().skip(1);
         let like = earlier.filter(|round| round.is_iteration).find(|it| it.trains == last.trains);
         let is_short = |like: &Round| {
-            [Phase::Forward, Phase::Backward]
-                .iter()
-                .any(|&it| 2 * count(last, it) < count(like, it))
+            let passes = [Phase::Forward, Phase::Backward];
+            passes.iter().any(|&phase| 2 * count(last, phase) < count(like, phase))
         };
         let share_kept = |counts: &dyn Fn(&&RecordedBlock) -> bool| {
             let blocks = || self.blocks_in(last).iter().filter(counts);

@@ -30,9 +30,8 @@ pub fn is_temporaries_block(run: &RecordedRun, number: usize) -> bool {
 pub fn growth(seen: &[SizeSample]) -> BlockGrowth {
     let in_proportion = GrowthCurve::in_proportion(seen[seen.len() - 1], 1);
     let [.., smaller, larger] = *seen else { return BlockGrowth::doubtful(in_proportion) };
-    if let Some(curve) =
-        GrowthCurve::of_tensor(&[smaller, larger]).filter(|curve| curve.power() == 1)
-    {
+    let as_tensor = GrowthCurve::of_tensor(&[smaller, larger]);
+    if let Some(curve) = as_tensor.filter(|curve| curve.power() == 1) {
         return BlockGrowth::certain(curve);
     }
     let parabola = match *seen {

@@ -57,8 +57,7 @@ impl Deref for OomCase<'_> {
 
 impl<'a> OomCase<'a> {
     pub fn new(oom: &'a Oom, moment: Option<Moment<'a>>) -> Self {
-        let direct =
-            || AllocatorState { limit: AllocatorLimit::Absent, ..AllocatorState::default() };
+        let direct = || AllocatorState { limit: AllocatorLimit::Absent, ..Default::default() };
         let pool = oom.allocator.clone().unwrap_or_else(direct);
         let apart = UnavailableCache::of(oom, moment);
         let mut account = account_at_oom(moment, oom);
@@ -163,11 +162,8 @@ impl<'a> OomCase<'a> {
 
     /// Whether the request would have taken the allocator past its own limit.
     pub fn is_at_limit(&self) -> bool {
-        let crosses = |limit| {
-            self.held()
-                .zip(self.needed())
-                .is_some_and(|(held, needed)| held + needed + self.basis.rounding() > limit)
-        };
+        let wanted = self.held().zip(self.needed()).map(|(held, needed)| held + needed);
+        let crosses = |limit| wanted.is_some_and(|wanted| wanted + self.basis.rounding() > limit);
         self.pool.stopped_at_limit || self.pool.limit.known().is_some_and(crosses)
     }
 
@@ -204,23 +200,19 @@ impl<'a> OomCase<'a> {
     /// than the GPU has.
     pub fn spill_note(&self) -> Option<String> {
         let (used, total) = self.pool.used.zip(self.device_total)?;
-        (self.is_about_device() && used > total).then(|| {
-            format!(
-                "{used} is in use on a GPU of {total}, so at least {} has spilled into system \
-                 memory. Windows, WSL2 and managed memory allow that, at the speed of PCIe.",
-                used - total
-            )
-        })
+        let spilled = (self.is_about_device() && used > total).then(|| used - total)?;
+        Some(format!(
+            "{used} is in use on a GPU of {total}, so at least {spilled} has spilled into system \
+             memory. Windows, WSL2 and managed memory allow that, at the speed of PCIe."
+        ))
     }
 
     /// Returns the GPU's memory as a one-line sum, or `None` if the figures cannot add up.
     pub fn device_line(&self) -> Option<Evidence> {
         let gpu = &self.account.gpu;
         let total = gpu.total.filter(|_| self.spill_note().is_none())?;
-        let mut terms: Vec<_> =
-            gpu.parts.iter().map(|part| format!("{} {}", part.size, part.label)).collect();
-        terms.push(format!("{} free", gpu.free?));
-        let mut text = format!("GPU: {total} = {}.", terms.join(" + "));
+        let terms = gpu.parts.iter().map(|part| format!("{} {} + ", part.size, part.label));
+        let mut text = format!("GPU: {total} = {}{} free.", String::from_iter(terms), gpu.free?);
         if gpu.not_resident > DRIVER_SLACK {
             let size = gpu.not_resident;
             text += &format!(" Another {size} counts as allocated, but is not on the GPU.");
@@ -230,7 +222,7 @@ impl<'a> OomCase<'a> {
 
     /// Builds a verdict whose first evidence is the shortfall: the bytes wanted against the bytes
     /// available, each with its label.
-    pub fn shortfall_verdict(
+    pub fn shortfall(
         &self,
         cause: OomCause,
         summary: String,
@@ -238,16 +230,14 @@ impl<'a> OomCase<'a> {
         (available, have): (Bytes, &str),
     ) -> Verdict {
         let mut verdict = Verdict::new(cause, summary);
-        if self.is_of_unknown_size() {
-            let text =
-                format!("The driver does not say how much it needed, against {available} {have}.");
-            verdict.evidence.push(Evidence { text, topic: EvidenceTopic::Shortfall });
-            return verdict;
-        }
+        let is_short = wanted > available && !self.is_of_unknown_size();
+        verdict.shortfall_bytes = is_short.then(|| wanted - available);
         let (left, right) = wanted.format_distinct(available);
-        verdict.shortfall_bytes = (wanted > available).then(|| wanted - available);
         let text = match verdict.shortfall_bytes {
             Some(shortfall) => format!("{left} {want} - {right} {have} = {shortfall} short."),
+            None if self.is_of_unknown_size() => {
+                format!("The driver does not say how much it needed, against {available} {have}.")
+            }
             None => {
                 format!("{left} {want} against {right} {have}: too close to fit after rounding.")
             }
@@ -255,4 +245,28 @@ impl<'a> OomCase<'a> {
         verdict.evidence.push(Evidence { text, topic: EvidenceTopic::Shortfall });
         verdict
     }
+
+    /// Builds the verdict that the request alone exceeds `bound`, which `what` names in the summary.
+    pub fn oversized(&self, request: Bytes, what: &str, bound: (Bytes, &str)) -> Verdict {
+        let (left, right) = request.format_distinct(bound.0);
+        let summary = format!("One request of {left} is larger than {what} of {right}.");
+        self.shortfall(OomCause::OversizedRequest, summary, (request, "asked"), bound)
+    }
+
+    /// Builds the verdict that `more` on top of the `held` bytes would cross a limit.
+    pub fn past_limit(&self, summary: String, held: Bytes, more: Bytes, limit: Bytes) -> Verdict {
+        let want = format!("({held} held + {more} more)");
+        self.shortfall(OomCause::AllocatorLimit, summary, (held + more, &want), (limit, "limit"))
+    }
+}
+
+/// Marks a verdict as deduced from what the evidence leaves out.
+pub fn inferred(verdict: Verdict) -> Verdict {
+    Verdict { inferred: true, ..verdict }
+}
+
+/// Returns the verdict with more evidence.
+pub fn citing(mut verdict: Verdict, facts: impl IntoIterator<Item: Into<Evidence>>) -> Verdict {
+    verdict.add_evidence(facts);
+    verdict
 }

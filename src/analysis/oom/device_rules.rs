@@ -1,10 +1,13 @@
 //! Rules about device memory and the allocators that hand it out.
 
-use gpumem_core::model::{
-    self, AllocatorLimit, Bytes, GIB, OomBasis, OomCause, PoolKind, RequestedResource, Verdict,
+use gpumem_core::model::AllocatorLimit::Unrecorded;
+use gpumem_core::model::OomCause::{
+    AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,
+    OversizedRequest, PinnedHost,
 };
+use gpumem_core::model::{Bytes, GIB, OomBasis, OomCause, PoolKind, RequestedResource, Verdict};
 
-use super::case::{OomCase, SIGNIFICANT_SHARE};
+use super::case::{OomCase, SIGNIFICANT_SHARE, citing, inferred};
 
 /// More memory than any single GPU has.
 const BEYOND_ANY_GPU: Bytes = Bytes(450 * GIB.0);
@@ -25,8 +28,7 @@ pub(super) fn is_most_of(part: Bytes, gpu: Bytes) -> bool {
 pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     let request = case.requested.filter(|_| case.is_about_device())?;
     // The limit is what stood in the way only if the GPU itself could hold the request.
-    let binds =
-        |limit: &Bytes| case.device_total.is_none_or(|total| *limit < total && request <= total);
+    let binds = |&limit: &Bytes| case.device_total.is_none_or(|gpu| limit < gpu && request <= gpu);
     let limit = case.pool.limit.known().filter(binds);
     let (bound, what) = match (limit, case.device_total) {
         (Some(limit), _) => (limit, format!("{}'s whole limit", case.pool.name)),
@@ -41,50 +43,29 @@ pub fn oversized_request(case: &OomCase) -> Option<Verdict> {
     if request <= bound || is_crowded_out {
         return None;
     }
-    let (left, right) = request.format_distinct(bound);
-    let summary = format!("One request of {left} is larger than {what} of {right}.");
-    let have = if limit.is_some() { "limit" } else { "GPU" };
-    let mut verdict = case.shortfall_verdict(
-        OomCause::OversizedRequest,
-        summary,
-        (request, "asked"),
-        (bound, have),
-    );
-    if limit.is_some()
-        && let Some(total) = case.device_total
-    {
-        verdict.add_evidence([format!("The GPU itself has {total}.")]);
-    }
-    Some(verdict)
+    let verdict =
+        case.oversized(request, &what, (bound, if limit.is_some() { "limit" } else { "GPU" }));
+    Some(citing(
+        verdict,
+        limit.and(case.device_total).map(|it| format!("The GPU itself has {it}.")),
+    ))
 }
 
 fn oversized_for_an_unknown_gpu(case: &OomCase, request: Bytes) -> Option<Verdict> {
-    let verdict = match case.device_free.zip(case.held()).map(|(free, held)| free + held) {
-        Some(within_reach) if request > within_reach => {
-            let summary =
-                format!("One request of {request} is larger than all the memory within reach.");
-            let mut verdict = case.shortfall_verdict(
-                OomCause::OversizedRequest,
-                summary,
-                (request, "asked"),
-                (within_reach, "free or already held"),
-            );
-            verdict.add_evidence([
-                "The GPU's size is not recorded. If it is larger, another process holds the \
-                 rest; --sim names the GPU.",
-            ]);
-            verdict
-        }
-        _ if request > BEYOND_ANY_GPU => Verdict::new(
-            OomCause::OversizedRequest,
-            format!(
-                "The request of {request} is larger than any GPU, so a shape or size is probably \
-                 wrong."
-            ),
-        ),
-        _ => return None,
-    };
-    Some(Verdict { inferred: true, ..verdict })
+    let within_reach = case.device_free.zip(case.held()).map(|(free, held)| free + held);
+    if let Some(reach) = within_reach.filter(|&reach| request > reach) {
+        let summary =
+            format!("One request of {request} is larger than all the memory within reach.");
+        let reach = (reach, "free or already held");
+        let verdict = case.shortfall(OversizedRequest, summary, (request, "asked"), reach);
+        let doubt = "The GPU's size is not recorded. If it is larger, another process holds the \
+                     rest; --sim names the GPU.";
+        return Some(inferred(citing(verdict, [doubt])));
+    }
+    let summary = format!(
+        "The request of {request} is larger than any GPU, so a shape or size is probably wrong."
+    );
+    (request > BEYOND_ANY_GPU).then(|| inferred(Verdict::new(OversizedRequest, summary)))
 }
 
 /// Compares the need with a compiler's memory budget, which is most of the GPU, when the GPU's size
@@ -92,13 +73,7 @@ fn oversized_for_an_unknown_gpu(case: &OomCase, request: Bytes) -> Option<Verdic
 fn beyond_the_budget(case: &OomCase, needed: Bytes) -> Option<Verdict> {
     let budget = case.pool.limit.known().filter(|&it| case.requested.is_none() && needed > it)?;
     let summary = format!("{needed} must be alive at once, against a budget of {budget}.");
-    let verdict = case.shortfall_verdict(
-        OomCause::DeviceFull,
-        summary,
-        (needed, "at once"),
-        (budget, "budget"),
-    );
-    Some(Verdict { inferred: true, ..verdict })
+    Some(inferred(case.shortfall(DeviceFull, summary, (needed, "at once"), (budget, "budget"))))
 }
 
 /// Applies if the error message totals what must be alive at once, and that is more than the GPU
@@ -106,11 +81,8 @@ fn beyond_the_budget(case: &OomCase, needed: Bytes) -> Option<Verdict> {
 pub fn too_much_at_once(case: &OomCase) -> Option<Verdict> {
     let needed = case.needed_at_once?;
     let Some(gpu) = case.device_total else { return beyond_the_budget(case, needed) };
-    if needed <= gpu {
-        return None;
-    }
     let summary = format!("{needed} must be alive at once, which is more than the whole GPU.");
-    Some(case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "at once"), (gpu, "GPU")))
+    (needed > gpu).then(|| case.shortfall(DeviceFull, summary, (needed, "at once"), (gpu, "GPU")))
 }
 
 /// Applies if the allocator stopped at its own limit. If it had enough bytes but not in one piece,
@@ -121,15 +93,11 @@ pub fn at_allocator_limit(case: &OomCase) -> Option<Verdict> {
     }
     let pool = &case.pool;
     let name = &pool.name;
-    let (Some(limit), Some(held), Some(request)) =
-        (pool.limit.known(), case.held(), case.requested)
-    else {
-        let mut verdict = Verdict::new(
-            OomCause::AllocatorLimit,
-            format!("{name} says that it stopped at its own limit."),
-        );
-        verdict.add_evidence(pool.limit.known().map(|limit| format!("The limit is {limit}.")));
-        return Some(verdict);
+    let limit = pool.limit.known();
+    let (Some(limit), Some(held), Some(request)) = (limit, case.held(), case.requested) else {
+        let summary = format!("{name} says that it stopped at its own limit.");
+        let stated = limit.map(|limit| format!("The limit is {limit}."));
+        return Some(citing(Verdict::new(AllocatorLimit, summary), stated));
     };
     let spare = limit.saturating_sub(pool.used.unwrap_or(held));
     let in_pieces = match pool.kind {
@@ -137,10 +105,8 @@ pub fn at_allocator_limit(case: &OomCase) -> Option<Verdict> {
         _ => case.idle() >= request && case.idle().fraction_of(limit) >= SIGNIFICANT_SHARE,
     };
     if in_pieces {
-        let mut verdict = fragmentation_verdict(case, request);
-        verdict
-            .add_evidence([format!("{name} cannot grow: it holds {held} of its {limit} limit.")]);
-        return Some(verdict);
+        let fact = format!("{name} cannot grow: it holds {held} of its {limit} limit.");
+        return Some(citing(fragmentation_verdict(case, request), [fact]));
     }
     let needed = case.needed()?;
     // PyTorch needs a whole new segment. Other allocators can grow and combine that with their idle
@@ -161,79 +127,50 @@ pub fn at_allocator_limit(case: &OomCase) -> Option<Verdict> {
         }
         (None, None) => true,
     };
-    if !a_higher_limit_helps {
-        return None;
-    }
-    let room = case
-        .device_free
-        .map_or_else(String::new, |free| format!(", while the GPU has {free} free"));
-    let summary =
-        format!("{} would take {name} past its limit of {limit}{room}.", case.request_text());
-    let wanted = in_use + if is_torch { needed } else { request };
-    let want = format!("({in_use} held + {} more)", wanted - in_use);
-    let mut verdict = case.shortfall_verdict(
-        OomCause::AllocatorLimit,
-        summary,
-        (wanted, &want),
-        (limit, "limit"),
-    );
-    verdict.add_evidence(case.device_line());
-    Some(verdict)
+    let room = case.device_free.map(|free| format!(", while the GPU has {free} free"));
+    let (subject, room) = (case.request_text(), room.unwrap_or_default());
+    let summary = format!("{subject} would take {name} past its limit of {limit}{room}.");
+    let verdict = case.past_limit(summary, in_use, if is_torch { needed } else { request }, limit);
+    a_higher_limit_helps.then(|| citing(verdict, case.device_line()))
 }
 
 /// Infers a limit that was not recorded, as in a snapshot, from an OOM on a GPU that had room.
 pub fn unrecorded_limit(case: &OomCase) -> Option<Verdict> {
     let free = case.device_free?;
     let held = case.held()?;
-    if case.pool.limit != AllocatorLimit::Unrecorded || !case.has_room()? {
+    if case.pool.limit != Unrecorded || !case.has_room()? {
         return None;
     }
-    let summary = format!(
-        "{} failed with {free} free, so {} must have had a limit.",
-        case.request_text(),
-        case.pool.name
-    );
-    let mut verdict = Verdict { inferred: true, ..Verdict::new(OomCause::AllocatorLimit, summary) };
+    let (subject, name) = (case.request_text(), &case.pool.name);
+    let summary = format!("{subject} failed with {free} free, so {name} must have had a limit.");
     let most = held + case.needed().unwrap_or_default();
-    verdict
-        .add_evidence([format!("The limit is not recorded. It lies between {held} and {most}.")]);
-    Some(verdict)
+    let range = format!("The limit is not recorded. It lies between {held} and {most}.");
+    Some(inferred(citing(Verdict::new(AllocatorLimit, summary), [range])))
 }
 
 fn fragmentation_verdict(case: &OomCase, request: Bytes) -> Verdict {
     let name = &case.pool.name;
     let idle = case.idle();
-    let summary =
-        match (case.unavailable.on_other_stream, case.device_free.filter(|_| idle < request)) {
-            (Some(piece), _) => format!(
-                "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
+    let free = case.device_free.filter(|_| idle < request);
+    let summary = match (case.unavailable.on_other_stream, free) {
+        (Some(piece), _) => format!(
+            "{name} holds an idle piece of {piece}, but in another stream's cache, which the \
              request of {request} may not use."
-            ),
-            (None, Some(free)) => {
-                format!(
-                    "{name} cannot release {idle} of idle memory. With the {free} free, {request} \
-                 would fit."
-                )
-            }
-            (None, None) => {
-                format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
-            }
-        };
-    let asked = (request, "asked");
-    let mut verdict = match (case.pool.largest_idle, case.device_free) {
-        (Some(largest), _) if largest < request => case.shortfall_verdict(
-            OomCause::Fragmentation,
-            summary,
-            asked,
-            (largest, "largest idle piece"),
         ),
-        (_, Some(free)) if free < request => {
-            case.shortfall_verdict(OomCause::Fragmentation, summary, asked, (free, "free"))
+        (None, Some(free)) => format!(
+            "{name} cannot release {idle} of idle memory. With the {free} free, {request} would fit."
+        ),
+        (None, None) => {
+            format!("{name} holds {idle} of idle memory, but not {request} in one piece.")
         }
-        _ => Verdict::new(OomCause::Fragmentation, summary),
     };
-    verdict.add_evidence(case.device_line());
-    verdict
+    let largest = case.pool.largest_idle.zip(Some("largest idle piece"));
+    let mut available = largest.into_iter().chain(case.device_free.zip(Some("free")));
+    let verdict = match available.find(|&(size, _)| size < request) {
+        Some(available) => case.shortfall(Fragmentation, summary, (request, "asked"), available),
+        None => Verdict::new(Fragmentation, summary),
+    };
+    citing(verdict, case.device_line())
 }
 
 /// Applies if the allocator holds enough idle memory, but in segments that it can neither use nor
@@ -272,7 +209,7 @@ pub fn fragmentation_by_totals(case: &OomCase) -> Option<Verdict> {
         && free_upper_bound(case, case.needed()?).is_some()
         && case.idle() >= request
         && case.idle().fraction_of(case.device_total?) >= SIGNIFICANT_IDLE_SHARE;
-    applies.then(|| Verdict { inferred: true, ..fragmentation_verdict(case, request) })
+    applies.then(|| inferred(fragmentation_verdict(case, request)))
 }
 
 /// Applies if the GPU had too little free memory. It is the last rule, so every more specific cause
@@ -290,8 +227,8 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
         return None;
     }
     let left = if inferred { "left at most" } else { "free" };
-    let mut summary =
-        format!("{} does not fit: the GPU has only {free} {left}.", case.request_text());
+    let subject = case.request_text();
+    let mut summary = format!("{subject} does not fit: the GPU has only {free} {left}.");
     let private = case.unavailable.private_committed;
     if case.gpu_size().is_some_and(|gpu| private.fraction_of(gpu) >= SIGNIFICANT_SHARE) {
         summary += &format!(" The private pools of CUDA graphs or MemPools hold {private}.");
@@ -299,10 +236,8 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
     if let Some(unattributed) = case.unattributed() {
         summary += &format!(" {unattributed} is unattributed, in this process.");
     }
-    let mut verdict = Verdict {
-        inferred,
-        ..case.shortfall_verdict(OomCause::DeviceFull, summary, (needed, "needed"), (free, left))
-    };
+    let mut verdict = case.shortfall(DeviceFull, summary, (needed, "needed"), (free, left));
+    verdict.inferred = inferred;
     verdict.add_evidence(case.device_line());
     if inferred && let Some((held, total)) = case.held().zip(case.device_total) {
         verdict.add_evidence([format!("{} holds {held} of a {total} GPU.", case.pool.name)]);
@@ -312,10 +247,7 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
 
 /// Builds the verdict for when no rule applies. It lists the causes that remain possible.
 pub fn undetermined(case: &OomCase) -> Verdict {
-    use OomCause::{
-        AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,
-        OversizedRequest, PinnedHost,
-    };
+    let subject = case.request_text();
     let (summary, mut possible) = match (case.resource, case.has_room(), case.device_free) {
         (_, _, Some(free)) if case.is_of_unknown_size() => (
             format!(
@@ -327,16 +259,14 @@ pub fn undetermined(case: &OomCase) -> Verdict {
         ),
         (_, Some(true), Some(free)) => (
             format!(
-                "{} failed with {free} free and no limit that is known, so the device is not \
-                 what ran out.",
-                case.request_text()
+                "{subject} failed with {free} free and no limit that is known, so the device is \
+                 not what ran out."
             ),
             vec![AddressSpace, HostMemory, PinnedHost],
         ),
         (RequestedResource::Device, Some(false), Some(free)) => (
             format!(
-                "{} does not fit in the {free} that is free, but who held the rest is not given.",
-                case.request_text()
+                "{subject} does not fit in the {free} that is free, but who held the rest is not given."
             ),
             vec![DeviceFull, OtherProcess, Fragmentation],
         ),
@@ -345,7 +275,7 @@ pub fn undetermined(case: &OomCase) -> Verdict {
             vec![OtherProcess, AddressSpace, HostMemory],
         ),
         (RequestedResource::Device, ..) => (
-            format!("{} failed, but what the GPU held is not given.", case.request_text()),
+            format!("{subject} failed, but what the GPU held is not given."),
             vec![DeviceFull, OtherProcess, AllocatorLimit, Fragmentation, OversizedRequest],
         ),
         _ => (
@@ -354,10 +284,8 @@ pub fn undetermined(case: &OomCase) -> Verdict {
         ),
     };
     possible.retain(|&cause| match cause {
-        OversizedRequest => {
-            case.device_total.is_none() || case.pool.limit == model::AllocatorLimit::Unrecorded
-        }
-        AllocatorLimit => case.pool.limit == model::AllocatorLimit::Unrecorded,
+        OversizedRequest => case.device_total.is_none() || case.pool.limit == Unrecorded,
+        AllocatorLimit => case.pool.limit == Unrecorded,
         Fragmentation => {
             case.resource == RequestedResource::Unknown
                 || (case.allocator.is_some()
@@ -367,10 +295,38 @@ pub fn undetermined(case: &OomCase) -> Verdict {
     });
     let mut verdict = Verdict { possible, ..Verdict::new(OomCause::Undetermined, summary) };
     verdict.add_evidence(case.device_line());
-    if case.device_free.is_none()
-        && let Some(held) = case.held()
-    {
-        verdict.add_evidence([format!("{} held {held}.", case.pool.name)]);
-    }
-    verdict
+    let held = case.held().filter(|_| case.device_free.is_none());
+    citing(verdict, held.map(|held| format!("{} held {held}.", case.pool.name)))
+}
+
+/// Applies if a unified-memory pool reached its own limit. The GPU's size does not matter, because
+/// pages that do not fit migrate to the host.
+pub fn at_unified_limit(case: &OomCase) -> Option<Verdict> {
+    let request = case.requested.filter(|_| case.is_about_device() && case.is_unified())?;
+    let name = &case.pool.name;
+    let used = case.pool.used.unwrap_or_default();
+    let subject = case.request_text();
+    let verdict = match case.pool.limit.known() {
+        Some(limit) if request > limit => {
+            case.oversized(request, &format!("{name}'s whole limit"), (limit, "limit"))
+        }
+        Some(limit) if used + request > limit => {
+            let summary = format!("{subject} would take {name} past its limit of {limit}.");
+            let want = format!("({used} used + {request} more)");
+            case.shortfall(AllocatorLimit, summary, (used + request, &want), (limit, "limit"))
+        }
+        Some(limit) if case.pool.used.is_some() && case.is_at_limit() => {
+            let idle = limit - used;
+            let summary =
+                format!("{name} has {idle} left of its limit, but not {request} in one piece.");
+            Verdict::new(Fragmentation, summary)
+        }
+        // Below the pool's limit it was the driver that failed, which the other rules explain.
+        Some(_) if case.held().is_some() => return None,
+        _ => {
+            let summary = format!("{subject} must have met {name}'s limit.");
+            inferred(Verdict::new(AllocatorLimit, summary))
+        }
+    };
+    Some(citing(verdict, ["The pool is unified memory, so it may be larger than the GPU."]))
 }

@@ -1,14 +1,16 @@
-//! The ordered list of OOM rules, which turns an `OomCase` into a `Verdict`.
+//! Turns an OOM into a `Verdict` by an ordered list of rules, using the track's state at that moment.
 
-use gpumem_core::model::Verdict;
+use gpumem_core::model::{EventId, Oom, OomCause, Verdict};
+use gpumem_core::store::Track;
 
-use super::case::OomCase;
-use super::{device_rules, non_device_rules, sharing_rules, unified_rules};
+use super::case::{OomCase, position_of_state};
+use super::{device_rules, non_device_rules, sharing_rules};
+use crate::query::attribute_oom_memory;
 
 /// The rules in order of priority. The first one that returns a verdict decides.
 const RULES: [fn(&OomCase) -> Option<Verdict>; 15] = [
     non_device_rules::lookalike,
-    unified_rules::at_unified_limit,
+    device_rules::at_unified_limit,
     device_rules::oversized_request,
     non_device_rules::address_space,
     non_device_rules::host_memory,
@@ -39,4 +41,40 @@ pub fn decide(case: &OomCase) -> Verdict {
         verdict.add_evidence(["Free device memory is inferred from samples around the failure."]);
     }
     verdict
+}
+
+/// Fills in the GPU's size, which the track may know although the OOM's own record does not.
+fn with_track_figures(track: &Track, oom: &Oom) -> Oom {
+    Oom { device_total: oom.device_total.or(track.info.device_total), ..oom.clone() }
+}
+
+/// What `read` makes of the event at `id`, or `None` if that is no failure.
+pub fn with_case<T>(track: &Track, id: EventId, read: impl FnOnce(OomCase) -> T) -> Option<T> {
+    let oom = track.failure(id)?;
+    let live_set = track.has_detail(id).then(|| track.live_set_at(position_of_state(track, id)));
+    let moment = live_set.as_deref().map(|live_set| track.moment(live_set));
+    let mut oom = with_track_figures(track, oom);
+    if let Some(moment) = moment {
+        oom = attribute_oom_memory(moment, oom);
+    }
+    Some(read(OomCase::new(&oom, moment)))
+}
+
+/// `None` unless the event at `id` is a failure.
+pub fn verdict_without_advice(track: &Track, id: EventId) -> Option<Verdict> {
+    with_case(track, id, |case| decide(&case))
+}
+
+pub fn cause_at(track: &Track, id: EventId) -> Option<OomCause> {
+    Some(verdict_without_advice(track, id)?.cause)
+}
+
+/// Returns the cause from the OOM's own figures alone, which avoids rebuilding the track's state.
+pub fn cause_without_history(track: &Track, oom: &Oom) -> OomCause {
+    decide(&OomCase::new(&with_track_figures(track, oom), None)).cause
+}
+
+/// Returns the cause of a track's first OOM, if it has one.
+pub fn first_cause(track: &Track) -> Option<OomCause> {
+    cause_at(track, track.first_failure()?.0)
 }

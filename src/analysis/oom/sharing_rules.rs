@@ -1,8 +1,9 @@
 //! Rules about a GPU that is shared: other processes, and the limits that divide it among them.
 
-use gpumem_core::model::{Bytes, GIB, OomBasis, OomCause, UsageCategory, Verdict};
+use gpumem_core::model::OomCause::OtherProcess;
+use gpumem_core::model::{Bytes, GIB, OomBasis, OomCause, ProcessLimit, UsageCategory, Verdict};
 
-use super::case::{OomCase, SIGNIFICANT_SHARE};
+use super::case::{OomCase, SIGNIFICANT_SHARE, citing, inferred};
 use super::device_rules::is_most_of;
 
 /// About what a context and the usual libraries take outside an allocator.
@@ -13,26 +14,14 @@ const MAX_OVERHEAD: Bytes = Bytes(2 * OVERHEAD.0);
 /// Applies if MPS or a cgroup limits the process to less than the GPU has, and the request crossed
 /// that limit.
 pub fn at_process_limit(case: &OomCase) -> Option<Verdict> {
-    let limit = case.crossed_process_limit()?;
-    let (held, needed) = (case.own? + limit.shared, case.needed()?);
-    let summary = format!(
-        "{} would take the process past the {} that {} allows.",
-        case.request_text(),
-        limit.size,
-        limit.by
-    );
-    let want = format!("({held} held + {needed} more)");
-    let wanted = (held + needed, want.as_str());
-    let mut verdict =
-        case.shortfall_verdict(OomCause::AllocatorLimit, summary, wanted, (limit.size, "limit"));
-    if !limit.shared.is_zero() {
-        verdict.add_evidence([format!(
-            "Other processes under that limit hold {} of it.",
-            limit.shared
-        )]);
+    let ProcessLimit { size, by, shared, .. } = case.crossed_process_limit()?;
+    let subject = case.request_text();
+    let summary = format!("{subject} would take the process past the {size} that {by} allows.");
+    let mut verdict = case.past_limit(summary, case.own? + shared, case.needed()?, size);
+    if !shared.is_zero() {
+        verdict.add_evidence([format!("Other processes under that limit hold {shared} of it.")]);
     }
-    verdict.add_evidence(case.device_line());
-    Some(verdict)
+    Some(citing(verdict, case.device_line()))
 }
 
 /// Whether the request would have fitted if `holding` bytes had been free, and idle memory is not
@@ -69,30 +58,22 @@ pub fn other_process(case: &OomCase) -> Option<Verdict> {
     let total = case.device_total?;
     let free = case.device_free?;
     let needed = case.needed()?;
-    let others = large_holding_of_others(case, total, free)?;
-    if !is_in_the_way(case, others) {
-        return None;
-    }
+    let others =
+        large_holding_of_others(case, total, free).filter(|&it| is_in_the_way(case, it))?;
     let summary = match case.others {
         Some(_) => format!(
             "Other processes hold {others} of the {total} GPU. Without them the request would fit."
         ),
-        None => {
-            format!(
-                "{others} of the {total} GPU is held outside {}, by another process or by another \
-                 library in this one.",
-                case.pool.name
-            )
-        }
+        None => format!(
+            "{others} of the {total} GPU is held outside {}, by another process or by another \
+             library in this one.",
+            case.pool.name
+        ),
     };
-    let mut verdict =
-        case.shortfall_verdict(OomCause::OtherProcess, summary, (needed, "needed"), (free, "free"));
+    let mut verdict = case.shortfall(OtherProcess, summary, (needed, "needed"), (free, "free"));
     verdict.add_evidence(case.device_line());
-    verdict.inferred = case.others.is_none();
-    if verdict.inferred {
-        verdict.add_evidence(["With no list of processes, there is no telling which."]);
-    }
-    Some(verdict)
+    let doubt = "With no list of processes, there is no telling which.";
+    Some(if case.others.is_none() { inferred(citing(verdict, [doubt])) } else { verdict })
 }
 
 /// Applies to a trace in which NVML did not say which process held the memory, as under WSL2.
@@ -110,8 +91,7 @@ pub fn unknown_owner(case: &OomCase) -> Option<Verdict> {
          its traced allocations, or another's."
     );
     let (needed, free) = ((case.needed()?, "needed"), (case.device_free?, "free"));
-    let mut verdict = case.shortfall_verdict(OomCause::Undetermined, summary, needed, free);
-    verdict.possible = vec![OomCause::DeviceFull, OomCause::OtherProcess];
-    verdict.add_evidence(case.device_line());
-    Some(verdict)
+    let mut verdict = case.shortfall(OomCause::Undetermined, summary, needed, free);
+    verdict.possible = vec![OomCause::DeviceFull, OtherProcess];
+    Some(citing(verdict, case.device_line()))
 }

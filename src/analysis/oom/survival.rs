@@ -1,9 +1,9 @@
-//! Decides which OOMs a program survived, and which one to report.
+//! Decides which OOMs a program survived, and which track and OOM to report.
 
 use gpumem_core::model::{
     Bytes, EventId, MIB, Oom, OomCoverage, ProcessEnd, ProcessExit, RequestedResource,
 };
-use gpumem_core::store::Track;
+use gpumem_core::store::{History, Track};
 
 /// This many allocations after an OOM show that the program is still working and not just cleaning
 /// up. So does one of `LARGE_ALLOCATION` bytes.
@@ -34,9 +34,7 @@ pub fn fatal_failure(track: &Track) -> Option<(EventId, &Oom)> {
         } else if has_died && fatal.is_none() {
             after().nth(MIN_ALLOCATIONS_BEFORE_DEATH - 1).is_some()
         } else {
-            after()
-                .zip(1..)
-                .any(|(size, count)| size >= LARGE_ALLOCATION || count >= MIN_ALLOCATIONS)
+            after().zip(1..).any(|(size, nth)| size >= LARGE_ALLOCATION || nth >= MIN_ALLOCATIONS)
         };
         // What was evicted is long past.
         if has_gone_on || !track.has_detail(id) {
@@ -76,9 +74,29 @@ pub fn is_survived(track: &Track, id: EventId) -> bool {
 /// From this event on, failures were not survived. A program that ends well has survived them all,
 /// even if it did nothing more.
 pub fn first_unsurvived(track: &Track) -> EventId {
-    let has_ended_well = matches!(
-        track.info.ended,
-        Some(ProcessEnd::Exited(ProcessExit::Code(0)) | ProcessEnd::Preempted)
-    );
+    let endings = [ProcessEnd::Exited(ProcessExit::Code(0)), ProcessEnd::Preempted];
+    let has_ended_well = track.info.ended.is_some_and(|ending| endings.contains(&ending));
     fatal_failure(track).filter(|_| !has_ended_well).map_or(EventId::NEVER, |(id, _)| id)
+}
+
+/// Returns the index of the track to report on: the first to have a fatal OOM, or else the first to
+/// have any OOM, or else the one with the highest peak.
+pub fn main_track(history: &History) -> Option<usize> {
+    main_track_among(history, |_| true)
+}
+
+/// Chooses a track as `main_track` does, among those whose index passes `is_allowed`.
+pub fn main_track_among(history: &History, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
+    let tracks = || history.tracks.iter().enumerate().filter(|&(number, _)| is_allowed(number));
+    // Each simulated run has its own clock, so the sandbox's tracks are compared by their order.
+    let failed_at = |track: &Track| {
+        let (id, _) = main_failure(track)?;
+        let time = track.info.covers.shares_clock().then(|| track.time_of(id));
+        Some((fatal_failure(track).is_none(), time))
+    };
+    let first = tracks().filter_map(|(number, track)| Some((failed_at(track)?, number))).min();
+    let peak =
+        |track: &Track| track.span(track.all()).map(|it| it.high.committed.max(it.high.used));
+    let fullest = || tracks().rev().max_by_key(|(_, track)| peak(track)).map(|(number, _)| number);
+    first.map(|(_, number)| number).or_else(fullest)
 }

@@ -3,7 +3,7 @@
 use gpumem_core::model::{Bytes, Object, ObjectKind, Oom, PoolKind, Symbol, TorchSettings};
 use gpumem_core::store::Moment;
 
-use crate::query::address_layout::{AddressLayout, PieceKind};
+use crate::query::address_layout::{AddressLayout, LayoutObject, PieceKind};
 
 /// The memory in PyTorch's cache that a failed request was not allowed to use, because it belongs
 /// to another private pool or another stream.
@@ -23,15 +23,15 @@ impl UnavailableCache {
     pub fn of(oom: &Oom, moment: Option<Moment>) -> Self {
         let circumstances = oom.circumstances;
         let cache = oom.allocator.as_ref().filter(|state| state.kind == Some(PoolKind::Torch));
-        let Some((cache, moment)) = cache.zip(moment.filter(|it| it.track.info.covers.blocks))
-        else {
-            let private_held = circumstances.in_private_pools.unwrap_or_default();
-            return Self { private_committed: private_held, ..Self::default() };
+        let moment = moment.filter(|moment| moment.track.info.covers.blocks);
+        let Some((cache, moment)) = cache.zip(moment) else {
+            let private_committed = circumstances.in_private_pools.unwrap_or_default();
+            return Self { private_committed, ..Self::default() };
         };
         let is_private = |segment: &Object| {
             segment.private_pool().is_some_and(|pool| pool != circumstances.private_pool)
         };
-        let mut apart = Self::default();
+        let mut private_committed = Bytes::ZERO;
         let mut private_used = Bytes::ZERO;
         // No sandbox command creates a private pool, so a script's objects need not be scanned.
         let objects = (!moment.track.info.covers.is_rerunnable()).then(|| moment.objects());
@@ -39,20 +39,17 @@ impl UnavailableCache {
         for object in objects.filter(|object| object.pool == cache.pool) {
             let segment = || Some(moment.object(object.parent?)?.object);
             match object.kind {
-                ObjectKind::Segment if is_private(object) => {
-                    apart.private_committed += object.committed
-                }
+                ObjectKind::Segment if is_private(object) => private_committed += object.committed,
                 ObjectKind::Block if segment().is_some_and(is_private) => {
                     private_used += object.size
                 }
                 _ => {}
             }
         }
-        apart.private_idle = apart.private_committed.saturating_sub(private_used);
-        if cache.largest_idle >= oom.requested {
-            apart.on_other_stream = on_other_stream(oom, moment, cache.pool);
-        }
-        apart
+        let private_idle = private_committed.saturating_sub(private_used);
+        let has_piece = cache.largest_idle >= oom.requested;
+        let on_other_stream = has_piece.then(|| on_other_stream(oom, moment, cache.pool)).flatten();
+        Self { private_committed, private_idle, on_other_stream }
     }
 }
 
@@ -63,23 +60,20 @@ impl UnavailableCache {
 /// `max_split_size_mb` forbade it, so streams are compared only when that option is set.
 fn on_other_stream(oom: &Oom, moment: Moment, pool: Symbol) -> Option<Bytes> {
     let circumstances = oom.circumstances;
-    let (settings, _) =
-        TorchSettings::parse_lenient(&moment.pools().find(|it| it.name == pool)?.settings);
+    let conf = &moment.pools().find(|it| it.name == pool)?.settings;
+    let (settings, _) = TorchSettings::parse_lenient(conf);
     let request = settings.round(oom.requested?);
     if TorchSettings::is_small(request) || circumstances.private_pool != Symbol::default() {
         return None;
     }
-    let is_other = |segment: &Object| {
-        segment.size > TorchSettings::SMALL_SEGMENT
-            && (settings.max_split == Bytes::MAX
-                || circumstances.stream.is_some_and(|stream| stream != segment.stream))
+    let is_other = |LayoutObject { object: segment, .. }: &LayoutObject| {
+        let is_shared = segment.pool == pool && segment.private_pool().is_none();
+        let is_apart = settings.max_split == Bytes::MAX
+            || circumstances.stream.is_some_and(|stream| stream != segment.stream);
+        is_shared && is_apart && segment.size > TorchSettings::SMALL_SEGMENT
     };
     let layout = AddressLayout::of(moment);
-    let pieces = layout.pieces().iter().filter(|piece| {
-        let segment = layout.root_of(piece).map(|root| &root.object);
-        piece.content == PieceKind::Idle
-            && segment
-                .is_some_and(|it| it.pool == pool && it.private_pool().is_none() && is_other(it))
-    });
+    let idle = layout.pieces().iter().filter(|piece| piece.content == PieceKind::Idle);
+    let pieces = idle.filter(|piece| layout.root_of(piece).is_some_and(is_other));
     pieces.map(|piece| piece.extent.size).max().filter(|&size| size >= request)
 }

@@ -1,11 +1,12 @@
 //! Accounts for a GPU's memory, a process's virtual address space and its host memory. Every view
 //! uses this one accounting.
 
+use gpumem_core::model::UsageCategory::{Context, Idle, Others, Unattributed, Unknown, Used};
 use gpumem_core::model::{
     AddressAccount, Bytes, GpuAccount, HostAccount, MemoryAccount, Oom, OomBasis, Reading, Totals,
     UsageCategory, UsagePart,
 };
-use gpumem_core::store::Moment;
+use gpumem_core::store::{Moment, Track};
 
 use super::external_memory::{
     ExternalMemory, PAGE_TABLES, limit_at_failure, managed_bytes, sampled_external_memory,
@@ -15,46 +16,27 @@ use super::process_totals::{device_allocator, process_totals, process_totals_at_
 
 /// The order in which parts are cut when they add up to more than the GPU has. Sampled figures are
 /// cut before allocations, which are exact.
-const SAMPLED_FIRST: [UsageCategory; 6] = [
-    UsageCategory::Unknown,
-    UsageCategory::Unattributed,
-    UsageCategory::Others,
-    UsageCategory::Context,
-    UsageCategory::Idle,
-    UsageCategory::Used,
-];
+const SAMPLED_FIRST: [UsageCategory; 6] = [Unknown, Unattributed, Others, Context, Idle, Used];
 /// The order in which parts read from an error message are cut. There, it is the allocator's
 /// figures that can count memory which is not on the GPU.
-const ALLOCATED_FIRST: [UsageCategory; 3] =
-    [UsageCategory::Idle, UsageCategory::Used, UsageCategory::Others];
+const ALLOCATED_FIRST: [UsageCategory; 3] = [Idle, Used, Others];
 /// The discrepancy that rounding can leave in an error message, which gives several figures to a
 /// hundredth of a GiB.
 const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
 
 fn own_parts(totals: Totals) -> Vec<UsagePart> {
-    vec![
-        UsagePart::new(UsageCategory::Used, "used", totals.used),
-        UsagePart::new(UsageCategory::Idle, "idle", totals.idle()),
-    ]
+    vec![UsagePart::new(Used, "used", totals.used), UsagePart::new(Idle, "idle", totals.idle())]
 }
 
 /// Divides used device memory by NVML's figures alone, for tracks whose allocations are not traced.
 pub(super) fn sampled_parts(reading: &Reading) -> Vec<UsagePart> {
     let used = reading.device_used.unwrap_or_default();
-    match reading.process_device {
-        Some(own) => {
-            let others = reading.others.unwrap_or(used.saturating_sub(own));
-            vec![
-                UsagePart::new(
-                    UsageCategory::Used,
-                    "this process",
-                    own.max(used.saturating_sub(others)),
-                ),
-                UsagePart::new(UsageCategory::Others, "other processes", others),
-            ]
-        }
-        None => vec![UsagePart::new(UsageCategory::Unknown, "all processes", used)],
-    }
+    let Some(own) = reading.process_device else {
+        return vec![UsagePart::new(Unknown, "all processes", used)];
+    };
+    let others = reading.others.unwrap_or(used.saturating_sub(own));
+    let own = UsagePart::new(Used, "this process", own.max(used.saturating_sub(others)));
+    vec![own, UsagePart::new(Others, "other processes", others)]
 }
 
 /// Returns the moment's reading with the most recent figure for used device memory. After the
@@ -71,23 +53,20 @@ fn freshest_reading(moment: Moment) -> Reading {
 }
 
 fn gpu_account(moment: Moment, reading: &Reading) -> GpuAccount {
-    let info = &moment.track.info;
+    let track @ Track { info, .. } = moment.track;
     let mut parts = sampled_parts(reading);
     if info.covers.blocks {
         let totals = process_totals(moment);
         let managed = || managed_bytes(moment);
-        let mut beside = if info.covers.has_exact_readings() {
+        let beside = if info.covers.has_exact_readings() {
             let started = moment.held_by_others();
-            sandbox_external_memory(moment.track, reading, totals.committed, started, managed)
+            let beside =
+                sandbox_external_memory(track, reading, totals.committed, started, managed);
+            let has_exited = info.ended.is_some() && moment.position() == track.end();
+            if has_exited { ExternalMemory { context: Bytes::ZERO, ..beside } } else { beside }
         } else {
-            sampled_external_memory(moment.track, moment.sampling_time(), managed)
+            sampled_external_memory(track, moment.sampling_time(), managed)
         };
-        if info.covers.has_exact_readings()
-            && info.ended.is_some()
-            && moment.position() == moment.track.end()
-        {
-            beside.context = Bytes::ZERO;
-        }
         parts = own_parts(totals);
         parts.extend(beside.parts());
     }
@@ -138,7 +117,7 @@ fn gpu_account_at_oom(moment: Option<Moment>, oom: &Oom) -> GpuAccount {
     let own = oom.own.or(allocator.and_then(|state| state.committed));
     let mut parts = match totals {
         Some(totals) => own_parts(totals),
-        None => vec![UsagePart::new(UsageCategory::Used, "this process", own.unwrap_or_default())],
+        None => vec![UsagePart::new(Used, "this process", own.unwrap_or_default())],
     };
     // The tracer attributes the GPU's memory itself, even where it had to read a figure from a
     // message.
@@ -150,7 +129,7 @@ fn gpu_account_at_oom(moment: Option<Moment>, oom: &Oom) -> GpuAccount {
         let beside = split_own_overhead(moment, beyond.unwrap_or_default());
         parts.extend(ExternalMemory { others, ..beside }.parts());
     } else if others > MESSAGE_ROUNDING {
-        parts.push(UsagePart::new(UsageCategory::Others, "other processes", others));
+        parts.push(UsagePart::new(Others, "other processes", others));
     }
     let mut gpu = GpuAccount {
         total: oom.device_total,
@@ -171,7 +150,7 @@ fn gpu_account_at_oom(moment: Option<Moment>, oom: &Oom) -> GpuAccount {
     if gpu.free.is_some() && total > stated + noise {
         let is_owner_unknown = is_divided && oom.own.is_some();
         let word = if is_owner_unknown { "this process or others" } else { "elsewhere" };
-        gpu.parts.push(UsagePart::new(UsageCategory::Unknown, word, total - stated));
+        gpu.parts.push(UsagePart::new(Unknown, word, total - stated));
     }
     gpu
 }

@@ -116,26 +116,17 @@ pub(super) fn footprint(object: &Object) -> Extent {
     Extent::new(object.address, object.size.max(object.committed))
 }
 
-fn block_piece(
-    LayoutObject { object, born }: &LayoutObject,
-    extent: Extent,
-    root: usize,
-) -> LayoutPiece {
-    let asked = object.requested.min(extent.size);
-    LayoutPiece {
-        extent,
-        content: if object.state == ObjectState::Pending {
-            PieceKind::Pending
-        } else {
-            PieceKind::Used
-        },
-        block: Some(PieceAllocation {
-            id: object.id,
-            born: *born,
-            kind: object.kind,
-            requested: asked,
-        }),
-        root: Some(root),
+impl LayoutPiece {
+    fn without_block(extent: Extent, content: PieceKind, root: Option<usize>) -> Self {
+        Self { extent, content, block: None, root }
+    }
+
+    fn of_block(LayoutObject { object, born }: &LayoutObject, extent: Extent, root: usize) -> Self {
+        let requested = object.requested.min(extent.size);
+        let block = PieceAllocation { id: object.id, born: *born, kind: object.kind, requested };
+        let is_pending = object.state == ObjectState::Pending;
+        let content = if is_pending { PieceKind::Pending } else { PieceKind::Used };
+        Self { extent, content, block: Some(block), root: Some(root) }
     }
 }
 
@@ -200,9 +191,8 @@ impl AddressLayout {
     /// Returns what blocks that come straight from the driver commit beyond their sizes. The totals
     /// count this as idle.
     pub fn rounding(&self) -> Bytes {
-        let plain =
-            self.roots.iter().map(|root| &root.object).filter(|it| it.kind == ObjectKind::Block);
-        plain.map(|block| block.committed.saturating_sub(block.size)).sum()
+        let plain = self.roots.iter().filter(|root| root.object.kind == ObjectKind::Block);
+        plain.map(|root| root.object.committed.saturating_sub(root.object.size)).sum()
     }
 
     pub fn root_of(&self, piece: &LayoutPiece) -> Option<&LayoutObject> {
@@ -236,8 +226,7 @@ impl AddressLayout {
         let info = &moment.track.info;
         // Only a measured map shows that the addresses between two objects are free.
         let knows_holes = info.covers.addresses == AddressCoverage::Whole;
-        let hole =
-            |extent| LayoutPiece { extent, content: PieceKind::Hole, block: None, root: None };
+        let hole = |extent| LayoutPiece::without_block(extent, PieceKind::Hole, None);
         let pools: FastMap<Symbol, _> = moment.pools().map(|pool| (pool.name, pool)).collect();
         let mut pieces = Vec::with_capacity(moment.object_count());
         let mut unplaced = Vec::new();
@@ -264,7 +253,12 @@ impl AddressLayout {
             pieces.push(hole(Extent::between(end, Address::NULL + space)));
         }
         if info.covers.lacks_segments() {
-            keep_only_the_idle_part(&mut unplaced, moment);
+            // The one stand-in segment represents all committed memory. Its blocks already have
+            // pieces of their own, so only its idle part is kept.
+            for piece in unplaced.iter_mut().filter(|piece| piece.content == PieceKind::Unseen) {
+                piece.extent.size = moment.totals().idle();
+                piece.content = PieceKind::Idle;
+            }
         }
         pieces.append(&mut unplaced);
         pieces.retain(|piece| !piece.extent.size.is_zero());
@@ -283,22 +277,17 @@ impl AddressLayout {
     ) {
         let root = &self.roots[number];
         let object = &root.object;
-        let plain =
-            |extent, content| LayoutPiece { extent, content, block: None, root: Some(number) };
+        let plain = |extent, content| LayoutPiece::without_block(extent, content, Some(number));
+        let whole = |extent| LayoutPiece::of_block(root, extent, number);
         let is_pooled = object.pool != Symbol::default();
         match object.kind {
             ObjectKind::Range => return pieces.push(plain(room, PieceKind::Range)),
-            ObjectKind::Block | ObjectKind::Staging => {
-                return pieces.push(block_piece(root, room, number));
-            }
+            ObjectKind::Block | ObjectKind::Staging => return pieces.push(whole(room)),
             ObjectKind::Pinned if is_pooled => {}
             ObjectKind::Host | ObjectKind::Managed | ObjectKind::Pinned => {
                 let resident = room.intersection(Extent::new(object.address, object.committed));
                 let rest = Extent::between(room.start + resident.size, room.end());
-                return pieces.extend([
-                    block_piece(root, resident, number),
-                    plain(rest, PieceKind::Reserved),
-                ]);
+                return pieces.extend([whole(resident), plain(rest, PieceKind::Reserved)]);
             }
             ObjectKind::Window | ObjectKind::Segment => {}
             ObjectKind::Stream | ObjectKind::Graph | ObjectKind::Other => return,
@@ -323,19 +312,10 @@ impl AddressLayout {
             if extent.start > end {
                 fill_gap(Extent::between(end, extent.start), pieces);
             }
-            pieces.push(block_piece(block, extent, number));
+            pieces.push(LayoutPiece::of_block(block, extent, number));
             end = extent.end();
         }
         fill_gap(Extent::between(end, room.end()), pieces);
-    }
-}
-
-/// Shrinks the stand-in segment of a source that lacks segments to its idle part. That segment
-/// represents all committed memory, and the blocks in it already have pieces of their own.
-fn keep_only_the_idle_part(unplaced: &mut [LayoutPiece], moment: Moment) {
-    for piece in unplaced.iter_mut().filter(|piece| piece.content == PieceKind::Unseen) {
-        piece.extent.size = moment.totals().idle();
-        piece.content = PieceKind::Idle;
     }
 }
 
@@ -343,14 +323,41 @@ fn keep_only_the_idle_part(unplaced: &mut [LayoutPiece], moment: Moment) {
 /// used part of its segments, so it gets none.
 fn unplaced_piece(root: &LayoutObject, number: usize, is_polled: bool) -> Option<LayoutPiece> {
     let extent = root.object.extent();
-    match root.object.kind {
-        ObjectKind::Segment => Some(LayoutPiece {
-            extent,
-            content: PieceKind::Unseen,
-            block: None,
-            root: Some(number),
-        }),
-        kind if kind.is_allocation() && !is_polled => Some(block_piece(root, extent, number)),
-        _ => None,
+    let kind = root.object.kind;
+    if kind == ObjectKind::Segment {
+        return Some(LayoutPiece::without_block(extent, PieceKind::Unseen, Some(number)));
+    }
+    (kind.is_allocation() && !is_polled).then(|| LayoutPiece::of_block(root, extent, number))
+}
+
+/// The totals of the blocks inside one segment or reserved range.
+#[derive(Default)]
+pub struct SegmentContents<'a> {
+    pub committed: Bytes,
+    /// The bytes in blocks that are in use.
+    pub used: Bytes,
+    pub blocks: usize,
+    /// The bytes in blocks that were freed but still wait for a stream.
+    pub pending: Bytes,
+    /// The block in use, if there is exactly one.
+    pub only: Option<&'a Object>,
+}
+
+impl<'a> SegmentContents<'a> {
+    pub fn of(whole: &Object, children: &'a [LayoutObject]) -> Self {
+        let mut contents = Self { committed: whole.committed, ..Self::default() };
+        for child in children.iter().map(|child| &child.object) {
+            contents.committed += child.committed;
+            match (child.kind, child.state) {
+                (ObjectKind::Segment, _) => {}
+                (_, ObjectState::Pending) => contents.pending += child.size,
+                _ => {
+                    contents.used += child.size;
+                    contents.blocks += 1;
+                    contents.only = (contents.blocks == 1).then_some(child);
+                }
+            }
+        }
+        contents
     }
 }

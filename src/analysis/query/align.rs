@@ -33,8 +33,8 @@ pub fn align(
 
     // Each total is the least cost of the first `row` and the first `column` items.
     let mut moves = vec![AlignmentMove::SkipSecond; cells];
-    let mut above: Vec<u64> =
-        (0..=second as u64).map(|skipped| skipped * u64::from(GAP_COST)).collect();
+    let gap = u64::from(GAP_COST);
+    let mut above: Vec<u64> = (0..=second as u64).map(|skipped| skipped * gap).collect();
     let mut totals = above.clone();
     for row in 1..=first {
         let reached = band(row - 1);
@@ -46,11 +46,11 @@ pub fn align(
             {
                 best.0 = above[column - 1] + u64::from(cost);
             }
-            if column < reached.end && above[column] + u64::from(GAP_COST) < best.0 {
-                best = (above[column] + u64::from(GAP_COST), AlignmentMove::SkipFirst);
+            if column < reached.end && above[column] + gap < best.0 {
+                best = (above[column] + gap, AlignmentMove::SkipFirst);
             }
-            if column > columns.start && totals[column - 1] + u64::from(GAP_COST) < best.0 {
-                best = (totals[column - 1] + u64::from(GAP_COST), AlignmentMove::SkipSecond);
+            if column > columns.start && totals[column - 1] + gap < best.0 {
+                best = (totals[column - 1] + gap, AlignmentMove::SkipSecond);
             }
             (totals[column], moves[cell(row, column)]) = best;
         }

@@ -7,9 +7,10 @@ use gpumem_core::model::{
     Bytes, EventId, FastMap, Object, ObjectId, ObjectKind, OriginId, Role, Symbol,
 };
 use gpumem_core::store::{Alive, EventMap, Moment, Track};
+use itertools::Itertools;
 use strum::{EnumCount, IntoEnumIterator};
 
-use super::owner::{Grouping, Owner, OwnerKey};
+use super::owner::{Grouping, OwnerKey};
 use super::track_analysis::TrackAnalysis;
 
 /// The number of bands, which is one per role. The last band holds all the owners that have none of
@@ -59,30 +60,29 @@ pub fn stacked_roles() -> [Role; BANDS] {
     [Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output, Temporary]
 }
 
-/// A cache of the owner key for each allocation stack. Finding a site means walking a stack, and a
-/// few stacks allocate nearly all blocks.
+/// The owner keys of blocks under one grouping, cached by allocation stack. Finding a site means
+/// walking a stack, and a few stacks allocate nearly all blocks.
 #[derive(Default)]
-struct SiteKeyCache(FastMap<(OriginId, Symbol, bool), OwnerKey>);
+struct OwnerKeys {
+    grouping: Grouping,
+    by_stack: FastMap<(OriginId, Symbol, bool), OwnerKey>,
+}
 
-impl SiteKeyCache {
-    fn key(
-        &mut self,
-        track: &Track,
-        analysis: &TrackAnalysis,
-        grouping: Grouping,
-        block: Alive,
-    ) -> OwnerKey {
-        let key = || OwnerKey::of(Owner::of(track, analysis, grouping, block));
-        let is_by_stack = matches!(grouping, Grouping::Site | Grouping::Name)
-            && track.annotation(block.object.id).is_none();
-        if !is_by_stack {
+impl OwnerKeys {
+    fn get(&mut self, track: &Track, analysis: &TrackAnalysis, block: Alive) -> OwnerKey {
+        let object = block.object;
+        let key = || OwnerKey::of(self.grouping.owner(track, analysis, block));
+        let is_by_stack = matches!(self.grouping, Grouping::Site | Grouping::Name);
+        if !is_by_stack || track.annotation(object.id).is_some() {
             return key();
         }
-        let source =
-            (block.object.origin, block.object.name, analysis.is_from_backward(track, block));
-        *self.0.entry(source).or_insert_with(key)
+        let source = (object.origin, object.name, analysis.is_from_backward(track, block));
+        *self.by_stack.entry(source).or_insert_with(key)
     }
 }
+
+/// The key and label of each band's owner.
+type BandOwners = Vec<(OwnerKey, String)>;
 
 /// Returns the device block that an event concerns, with the bytes charged for it before and after
 /// the event.
@@ -95,24 +95,19 @@ fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, By
 
 /// Returns the owners with the highest peaks, in order of first appearance, so that a live track's
 /// colours stay stable.
-fn largest_owners(
-    track: &Track,
-    analysis: &TrackAnalysis,
-    grouping: Grouping,
-) -> Vec<(OwnerKey, String)> {
+fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -> BandOwners {
     struct Tally<'a> {
         first: Alive<'a>,
         now: Bytes,
         most: Bytes,
     }
-    let mut sites = SiteKeyCache::default();
+    let mut keys = OwnerKeys { grouping, ..OwnerKeys::default() };
     let mut owners = FastMap::<ObjectId, OwnerKey>::default();
     let mut tallies = FastMap::<OwnerKey, Tally>::default();
     for id in track.ids(track.all()) {
         let Some((object, old, new)) = change(track, grouping, id) else { continue };
         let first = Alive { object, born: id };
-        let key =
-            *owners.entry(object.id).or_insert_with(|| sites.key(track, analysis, grouping, first));
+        let key = *owners.entry(object.id).or_insert_with(|| keys.get(track, analysis, first));
         let tally =
             tallies.entry(key).or_insert(Tally { first, now: Bytes::ZERO, most: Bytes::ZERO });
         tally.now = tally.now - old + new;
@@ -121,62 +116,48 @@ fn largest_owners(
             owners.remove(&object.id);
         }
     }
-    let mut ranked: Vec<_> = tallies.into_iter().collect();
-    ranked.sort_by_key(|(_, tally)| (Reverse(tally.most), tally.first.born));
-    ranked.truncate(OwnerBand::REST.index());
-    ranked.sort_by_key(|(_, tally)| tally.first.born);
-    let label = |tally: Tally| Owner::of(track, analysis, grouping, tally.first).to_string();
-    ranked.into_iter().map(|(key, tally)| (key, label(tally))).collect()
+    let rank = |(_, tally): &(OwnerKey, Tally)| (Reverse(tally.most), tally.first.born);
+    let largest = tallies.into_iter().k_smallest_by_key(OwnerBand::REST.index(), rank);
+    let label = |tally: Tally| grouping.owner(track, analysis, tally.first).to_string();
+    largest.sorted_by_key(|(_, it)| it.first.born).map(|(key, it)| (key, label(it))).collect()
 }
 
 /// The assignment of a track's owners to colour bands under one grouping, with the used device
 /// memory of each band at any moment.
+#[derive(Default)]
 pub struct OwnerBands {
     pub grouping: Grouping,
-    /// The key and label of each band's owner.
-    owners: Vec<(OwnerKey, String)>,
+    owners: BandOwners,
     /// For each event, the band of the block that it concerns.
     of_event: EventMap<OwnerBand>,
     /// The band totals before every `SPACING`th event.
     checkpoints: Vec<(EventId, BandTotals)>,
     now: BandTotals,
     peaks: BandTotals,
-    sites: SiteKeyCache,
+    keys: OwnerKeys,
 }
 
 impl OwnerBands {
     pub fn of(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -> Self {
         let owners = match grouping {
             Grouping::Role => {
-                Role::iter().map(|role| (OwnerKey::default(), role.to_string())).collect()
+                Role::iter().map(|it| (OwnerKey::default(), it.to_string())).collect()
             }
             _ => largest_owners(track, analysis, grouping),
         };
-        Self::with_owners(track, analysis, grouping, owners)
+        Self { grouping, owners, ..Self::default() }.filled(track, analysis)
     }
 
     /// Builds the bands of another track, in which the same owners have the same colours.
     pub fn for_other_track(&self, track: &Track, analysis: &TrackAnalysis) -> Self {
-        Self::with_owners(track, analysis, self.grouping, self.owners.clone())
+        let owners = self.owners.clone();
+        Self { grouping: self.grouping, owners, ..Self::default() }.filled(track, analysis)
     }
 
-    fn with_owners(
-        track: &Track,
-        analysis: &TrackAnalysis,
-        grouping: Grouping,
-        owners: Vec<(OwnerKey, String)>,
-    ) -> Self {
-        let mut bands = Self {
-            grouping,
-            owners,
-            of_event: EventMap::default(),
-            checkpoints: Vec::new(),
-            now: BandTotals::default(),
-            peaks: BandTotals::default(),
-            sites: SiteKeyCache::default(),
-        };
-        bands.catch_up(track, analysis);
-        bands
+    fn filled(mut self, track: &Track, analysis: &TrackAnalysis) -> Self {
+        self.keys.grouping = self.grouping;
+        self.catch_up(track, analysis);
+        self
     }
 
     /// Returns a new block's band. A new owner gets its own band if one is unused.
@@ -184,10 +165,10 @@ impl OwnerBands {
         if self.grouping == Grouping::Role {
             return analysis.role(track, block).map_or(OwnerBand::REST, OwnerBand::of_role);
         }
-        let key = self.sites.key(track, analysis, self.grouping, block);
+        let key = self.keys.get(track, analysis, block);
         let place = self.owners.iter().position(|(known, _)| *known == key);
         if place.is_none() && self.owners.len() < OwnerBand::REST.index() {
-            self.owners.push((key, Owner::of(track, analysis, self.grouping, block).to_string()));
+            self.owners.push((key, self.grouping.owner(track, analysis, block).to_string()));
             return OwnerBand(self.owners.len() as u8 - 1);
         }
         place.map_or(OwnerBand::REST, |place| OwnerBand(place as u8))
@@ -203,9 +184,10 @@ impl OwnerBands {
                 self.of_event.push(id, OwnerBand::REST);
                 continue;
             };
-            let known = track.previous(id).map(|previous| self.of_block(previous));
-            let band =
-                known.unwrap_or_else(|| self.assign(track, analysis, Alive { object, born: id }));
+            let band = match track.previous(id) {
+                Some(previous) => self.of_block(previous),
+                None => self.assign(track, analysis, Alive { object, born: id }),
+            };
             self.of_event.push(id, band);
             let sum = &mut self.now[band.index()];
             *sum = *sum - old + new;

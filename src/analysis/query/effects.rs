@@ -10,22 +10,9 @@ use gpumem_core::store::Track;
 /// committed memory are rounding and not a reservation.
 const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
 
-/// One memory figure, such as used or pinned bytes, before and after a sandbox step.
-struct FigureChange {
-    label: &'static str,
-    before: Bytes,
-    after: Bytes,
-}
-
-impl FigureChange {
-    fn size(&self) -> Bytes {
-        self.before.abs_diff(self.after)
-    }
-
-    fn text(&self) -> String {
-        format!("{} {}", self.label, self.after.format_change(self.before))
-    }
-}
+/// The label of one memory figure, such as used or pinned bytes, and its values before and after a
+/// sandbox step.
+type FigureChange = (&'static str, Bytes, Bytes);
 
 /// Returns short phrases that describe the effects of step `number`: transfer rates, changed
 /// figures and released memory.
@@ -41,12 +28,8 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
     {
         let before = track.totals_at(events.start);
         let after = track.totals_at(events.end);
-        let device = FigureChange {
-            label: "device",
-            before: with_context(before, earlier),
-            after: with_context(after, step),
-        };
-        effects.extend(notable_changes(device, before, after).iter().map(FigureChange::text));
+        let device = ("device", with_context(before, earlier), with_context(after, step));
+        effects.extend(notable_changes(device, before, after));
         effects.extend(released_by_pool(track, events));
     }
     if !step.note.is_empty() {
@@ -82,27 +65,20 @@ fn with_context(totals: Totals, step: &Step) -> Bytes {
 
 /// Chooses the changes to report: at most one each for the device, the host and virtual address
 /// space.
-fn notable_changes(device: FigureChange, before: Totals, after: Totals) -> Vec<FigureChange> {
-    let used = FigureChange { label: "used", before: before.used, after: after.used };
-    let pinned = FigureChange { label: "pinned", before: before.pinned, after: after.pinned };
-    let host = FigureChange { label: "host", before: before.host, after: after.host };
-    let addresses =
-        FigureChange { label: "addresses", before: before.reserved, after: after.reserved };
+fn notable_changes(device: FigureChange, before: Totals, after: Totals) -> Vec<String> {
+    let used = ("used", before.used, after.used);
+    let pinned = ("pinned", before.pinned, after.pinned);
+    let host = ("host", before.host, after.host);
+    let addresses = ("addresses", before.reserved, after.reserved);
+    let size = |(_, before, after): FigureChange| before.abs_diff(after);
+    let first_changed = |choices: [_; 2]| choices.into_iter().find(|&it| !size(it).is_zero());
     // Memory needs addresses too, so they are worth a mention only where they go well beyond it.
-    let expected_addresses = device.size().max(host.size()) + ADDRESS_ROUNDING;
-
-    let mut shifts = Vec::new();
-    for (first_choice, second_choice) in [(device, used), (pinned, host)] {
-        if !first_choice.size().is_zero() {
-            shifts.push(first_choice);
-        } else if !second_choice.size().is_zero() {
-            shifts.push(second_choice);
-        }
-    }
-    if addresses.size() > expected_addresses {
-        shifts.push(addresses);
-    }
-    shifts
+    let expected = size(device).max(size(host)) + ADDRESS_ROUNDING;
+    let addresses = (size(addresses) > expected).then_some(addresses);
+    let changes = [first_changed([device, used]), first_changed([pinned, host]), addresses];
+    let text =
+        |(label, before, after): FigureChange| format!("{label} {}", after.format_change(before));
+    changes.into_iter().flatten().map(text).collect()
 }
 
 /// How a sandbox step changed the reserved ranges of virtual address space: it created one, or

@@ -11,9 +11,10 @@
 
 use std::time::Duration;
 
+use gpumem_core::model::UsageCategory::{Context, Others, Unattributed, Unknown};
 use gpumem_core::model::{
     Bytes, EventId, GIB, LARGEST_CONTEXT, ObjectKind, Oom, ProcessLimit, Provenance, Reading,
-    Sample, Time, USUAL_CONTEXT, UsageCategory, UsagePart,
+    Sample, Time, USUAL_CONTEXT, UsagePart,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -68,14 +69,10 @@ impl ExternalMemory {
             self.context += std::mem::take(&mut self.others);
         }
         [
-            UsagePart::new(UsageCategory::Context, "context", self.context),
-            UsagePart::new(
-                UsageCategory::Unattributed,
-                "unattributed, in this process",
-                self.unattributed,
-            ),
-            UsagePart::new(UsageCategory::Others, "other processes", self.others),
-            UsagePart::new(UsageCategory::Unknown, "this process or others", self.unknown),
+            UsagePart::new(Context, "context", self.context),
+            UsagePart::new(Unattributed, "unattributed, in this process", self.unattributed),
+            UsagePart::new(Others, "other processes", self.others),
+            UsagePart::new(Unknown, "this process or others", self.unknown),
         ]
     }
 
@@ -133,6 +130,11 @@ fn held_by_process(reading: &Reading) -> Option<Bytes> {
     Some(reading.process_device?.max(not_others.unwrap_or_default()))
 }
 
+/// Returns the least that the process can have held beyond its allocations at a sample.
+fn least_overhead(track: &Track, sample: &Sample) -> Option<Bytes> {
+    Some(held_by_process(&sample.reading)?.saturating_sub(most_committed_near(track, sample)))
+}
+
 /// Returns the device memory that was in use before the process allocated anything, or zero if its
 /// own context could explain that.
 fn used_before_start(track: &Track) -> Bytes {
@@ -151,24 +153,22 @@ fn held_by_others(reading: &Reading) -> Option<Bytes> {
 /// largest of the samples around the first allocation counts.
 fn initial_context_size(track: &Track) -> Bytes {
     let first = samples_taken(track, Some(track.time_of(EventId::FIRST))).len().saturating_sub(1);
-    let sizes =
-        track.samples()[first..].iter().take(1 + MEDIAN_RADIUS as usize).filter_map(|sample| {
-            Some(sample.reading.process_device?.saturating_sub(committed_at(track, sample)?))
-        });
+    let sizes = track.samples()[first..]
+        .iter()
+        .take(1 + MEDIAN_RADIUS as usize)
+        .filter_map(|it| Some(it.reading.process_device?.saturating_sub(committed_at(track, it)?)));
     let plausible = PAGE_TABLES * 4..=LARGEST_CONTEXT;
     sizes.filter(|size| plausible.contains(size)).max().unwrap_or(USUAL_CONTEXT)
 }
 
 /// Divides what a process holds beyond its allocations into its context and the rest.
 pub(super) fn split_own_overhead(moment: Option<Moment>, own: Bytes) -> ExternalMemory {
-    match moment.and_then(|moment| moment.reading().context) {
-        // The sandbox has measured its context, and loads no more kernels.
-        Some(context) => ExternalMemory::of_own(own, context, PAGE_TABLES),
-        None => {
-            let bare = moment.map_or(USUAL_CONTEXT, |moment| initial_context_size(moment.track));
-            ExternalMemory::of_own(own, bare, LOADED_KERNELS)
-        }
+    // The sandbox has measured its context, and loads no more kernels.
+    if let Some(context) = moment.and_then(|moment| moment.reading().context) {
+        return ExternalMemory::of_own(own, context, PAGE_TABLES);
     }
+    let bare = moment.map_or(USUAL_CONTEXT, |moment| initial_context_size(moment.track));
+    ExternalMemory::of_own(own, bare, LOADED_KERNELS)
 }
 
 /// Returns the first sample at or after the event that follows `moment`, if it comes soon enough.
@@ -195,9 +195,8 @@ fn samples_around(track: &Track, time: Option<Time>) -> Vec<&Sample> {
         time => time.min(earlier(last.time, SAMPLE_INTERVAL)),
     };
     let start = earlier(middle, SAMPLE_INTERVAL * MEDIAN_RADIUS);
-    (0..=2 * MEDIAN_RADIUS)
-        .filter_map(|step| track.sample_at(start + SAMPLE_INTERVAL * step))
-        .collect()
+    let times = (0..=2 * MEDIAN_RADIUS).map(|step| start + SAMPLE_INTERVAL * step);
+    times.filter_map(|time| track.sample_at(time)).collect()
 }
 
 /// Estimates what the process held beyond its allocations, from the samples `near` a time.
@@ -205,9 +204,7 @@ fn own_beyond_allocations(track: &Track, time: Option<Time>, near: &[&Sample]) -
     let seen = |sample: &Sample| {
         Some(held_by_process(&sample.reading)?.saturating_sub(committed_at(track, sample)?))
     };
-    let least = |sample: &Sample| {
-        Some(held_by_process(&sample.reading)?.saturating_sub(most_committed_near(track, sample)))
-    };
+    let least = |sample: &Sample| least_overhead(track, sample);
     let usual = Bytes::median(near.iter().filter_map(|sample| seen(sample)))?;
     if usual <= LARGEST_CONTEXT {
         return Some(usual);
@@ -237,17 +234,13 @@ pub fn sampled_external_memory(
             median(&|it| Some(it.reading.device_used?.saturating_sub(committed_at(track, it)?)));
         let rest = rest.unwrap_or_default();
         let others = others.unwrap_or_else(|| used_before_start(track).min(rest));
-        return ExternalMemory {
-            others,
-            unknown: rest.saturating_sub(others),
-            ..ExternalMemory::default()
-        };
+        let unknown = rest.saturating_sub(others);
+        return ExternalMemory { others, unknown, ..ExternalMemory::default() };
     };
-    let certain =
-        median(&|sample| sample.reading.others).unwrap_or_else(|| used_before_start(track));
+    let certain = median(&|it| it.reading.others).unwrap_or_else(|| used_before_start(track));
     let own = ExternalMemory::of_own(own, initial_context_size(track), LOADED_KERNELS);
-    ExternalMemory { others: others.unwrap_or_default(), ..own }
-        .reattribute_managed(certain, managed)
+    let all = ExternalMemory { others: others.unwrap_or_default(), ..own };
+    all.reattribute_managed(certain, managed)
 }
 
 /// Computes the external memory of a sandbox track. Each step reads the GPU just after its calls,
@@ -269,18 +262,13 @@ pub(super) fn sandbox_external_memory(
     let found = track.step(0).and_then(|start| start.reading.device_used).unwrap_or_default();
     let certain = (started + found).min(rest);
     if reading.context.is_none() {
-        return ExternalMemory {
-            others: certain,
-            unknown: rest - certain,
-            ..ExternalMemory::default()
-        };
+        return ExternalMemory { others: certain, unknown: rest - certain, ..Default::default() };
     }
+    let own = reading.process_device.unwrap_or_default();
     let charged = match track.info.provenance {
         // A simulated GPU has no processes other than those that the script started.
         Provenance::Simulated => rest - certain,
-        Provenance::Measured => {
-            reading.process_device.unwrap_or_default().saturating_sub(committed + context).min(rest)
-        }
+        Provenance::Measured => own.saturating_sub(committed + context).min(rest),
     };
     let own = ExternalMemory::of_own(context + charged, context, PAGE_TABLES);
     ExternalMemory { others: rest - charged, ..own }.reattribute_managed(certain, managed)
@@ -292,14 +280,13 @@ fn attribute_sandbox_oom(moment: Moment, oom: Oom, own: Bytes, rest: Bytes) -> O
     let (committed, started) = (moment.totals().committed, moment.held_by_others());
     let mut reading = moment.reading();
     reading.device_limit = reading.device_limit.filter(|&it| Some(it) == oom.device_total);
-    let beside = sandbox_external_memory(moment.track, &reading, committed, started, || {
-        managed_bytes(moment)
-    });
+    let managed = || managed_bytes(moment);
+    let beside = sandbox_external_memory(moment.track, &reading, committed, started, managed);
     let others = rest.min(beside.others);
     let mut more = rest - others;
     if more >= PAGE_TABLES {
         let charged = beside.own().saturating_sub(reading.context.unwrap_or_default());
-        more = more.min(charged.max(managed_bytes(moment)));
+        more = more.min(charged.max(managed()));
     }
     Oom { own: Some(own + more), others: Some(others), ..oom }
 }
@@ -308,7 +295,7 @@ fn attribute_sandbox_oom(moment: Moment, oom: Oom, own: Bytes, rest: Bytes) -> O
 /// the samples around it. The owner of any remainder is unknown.
 pub fn attribute_oom_memory(moment: Moment, oom: Oom) -> Oom {
     let track = moment.track;
-    let (Some(total), Some(free), Some(stated), Some(rest)) =
+    let (Some(total), Some(mut free), Some(stated), Some(rest)) =
         (oom.device_total, oom.device_free, oom.own, oom.others)
     else {
         return oom;
@@ -324,15 +311,11 @@ pub fn attribute_oom_memory(moment: Moment, oom: Oom) -> Oom {
     let rest = total.saturating_sub(free + committed);
     // The OOM is the event that follows the moment.
     let time = track.time_at(moment.position() + 1);
-    let before = sampled_external_memory(track, Some(time), || managed_bytes(moment));
-    let later =
-        sampled_external_memory(track, Some(time + SAMPLE_INTERVAL * MEDIAN_RADIUS), || {
-            managed_bytes(moment)
-        });
+    let around = |time| sampled_external_memory(track, Some(time), || managed_bytes(moment));
+    let before = around(time);
+    let later = around(time + SAMPLE_INTERVAL * MEDIAN_RADIUS);
     let next = next_sample(moment);
-    let own_next = next.and_then(|sample| {
-        Some(held_by_process(&sample.reading)?.saturating_sub(most_committed_near(track, sample)))
-    });
+    let own_next = next.and_then(|sample| least_overhead(track, sample));
     let is_listed = own_next.is_some()
         || samples_around(track, Some(time)).iter().any(|it| it.reading.process_device.is_some());
     let proven = before.own().max(own_next.unwrap_or_default());
@@ -352,7 +335,6 @@ pub fn attribute_oom_memory(moment: Moment, oom: Oom) -> Oom {
         && next.is_some_and(|sample| most_committed_near(track, sample) == committed)
         && next.and_then(|sample| committed_at(track, sample)) == Some(committed);
     let have_others_changed = most - fewest >= PAGE_TABLES;
-    let mut free = free;
     if is_at_limit {
         // Under a process limit, CUDA reports as free only what the limit leaves.
         free += unexplained;

@@ -1,6 +1,6 @@
 //! Computes a history's summary figures, such as peak and final memory, over all its tracks.
 
-use std::ops::Add;
+use std::ops::{Add, Range};
 
 use gpumem_core::model::{
     Bytes, CommandVerb, Framework, PoolKind, SummaryFigures, Symbol, Time, TimeCoverage,
@@ -13,15 +13,16 @@ use super::process_totals::process_totals;
 /// PyTorch's pool is preferred.
 pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
     let end = track.latest();
+    let allocations = |pool| track.tally(pool).allocations;
     let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
     let known = pools.filter_map(|pool| match pool.kind {
         PoolKind::Torch => Some((Framework::PyTorch, pool.name)),
-        PoolKind::Xla if !pool.is_polled() && track.tally(pool.name).allocations > 0 => {
+        PoolKind::Xla if !pool.is_polled() && allocations(pool.name) > 0 => {
             Some((Framework::Xla, pool.name))
         }
         _ => None,
     });
-    known.max_by_key(|&(it, pool)| (it == Framework::PyTorch, track.tally(pool).allocations))
+    known.max_by_key(|&(it, pool)| (it == Framework::PyTorch, allocations(pool)))
 }
 
 /// Returns one track's summary figures. If a framework's pool is traced, only its blocks count, and
@@ -32,7 +33,7 @@ pub fn track_figures(track: &Track) -> SummaryFigures {
     if !covers.blocks {
         return SummaryFigures::default();
     }
-    let (only_of, pool) = framework_pool(track).unzip();
+    let (only_framework, pool) = framework_pool(track).unzip();
     let cache = pool.map(|pool| track.tally(pool));
     let allocations = cache.map_or(track.allocations(), |cache| cache.allocations);
     let peak = cache.map_or_else(|| track.highest(), |cache| cache.peak);
@@ -44,14 +45,14 @@ pub fn track_figures(track: &Track) -> SummaryFigures {
         && track.evicted() == 0
         && track.end().previous().is_some_and(|last| track.is_restated(last));
     let has_requests = covers.time != TimeCoverage::Instant && !covers.lacks_segments();
+    let has_peaks = covers.has_time() && !is_final_state_only;
+    let highest = |traced: Bytes| traced.max(polled_peak.unwrap_or_default());
     SummaryFigures {
-        only_framework: only_of,
+        only_framework,
         allocations: (polled_peak.is_none() && !is_final_state_only).then_some(allocations),
-        peak_requested: (has_requests && !is_final_state_only)
-            .then_some(peak.requested.max(polled_peak.unwrap_or_default())),
-        peak_used: (covers.has_time() && !is_final_state_only)
-            .then_some(peak.used.max(polled_peak.unwrap_or_default())),
-        peak_committed: (covers.has_time() && !is_final_state_only).then_some(peak.committed),
+        peak_requested: (has_requests && !is_final_state_only).then(|| highest(peak.requested)),
+        peak_used: has_peaks.then(|| highest(peak.used)),
+        peak_committed: has_peaks.then_some(peak.committed),
         final_used: Some(last.used),
         final_committed: covers.has_time().then_some(last.committed.max(last.used)),
         final_pinned: covers.host.then(|| end.totals().pinned),
@@ -61,13 +62,9 @@ pub fn track_figures(track: &Track) -> SummaryFigures {
 
 /// Combines the byte figures of `a` and `b`. Allocation counts are left out, since they add up over
 /// all tracks, whenever those were live.
-fn combined(
-    a: &SummaryFigures,
-    b: &SummaryFigures,
-    combine: fn(Bytes, Bytes) -> Bytes,
-) -> SummaryFigures {
+fn combined(a: SummaryFigures, b: SummaryFigures, by: fn(Bytes, Bytes) -> Bytes) -> SummaryFigures {
     let both = |figure: fn(&SummaryFigures) -> Option<Bytes>| {
-        figure(a).into_iter().chain(figure(b)).reduce(combine)
+        figure(&a).into_iter().chain(figure(&b)).reduce(by)
     };
     SummaryFigures {
         peak_requested: both(|figures| figures.peak_requested),
@@ -91,22 +88,18 @@ struct TrackPeriod {
 /// file's devices all exist at once.
 fn track_periods<'a>(tracks: impl Iterator<Item = &'a Track>) -> Vec<TrackPeriod> {
     let mut lives = Vec::new();
-    let mut run = 0;
+    let mut turn = 0;
     for track in tracks {
-        let period = if !track.info.covers.shares_clock() {
+        let Range { start, end } = if !track.info.covers.shares_clock() {
             let is_first = track.step(0).is_some_and(|step| step.verb == CommandVerb::Start);
-            run = if is_first { 0 } else { run + 1 };
-            Time(run)..Time(run)
+            turn = if is_first { 0 } else { turn + 1 };
+            Time(turn)..Time(turn)
         } else if track.info.covers.samples {
             track.period()
         } else {
             Time(0)..Time(u64::MAX)
         };
-        lives.push(TrackPeriod {
-            start: period.start,
-            end: period.end,
-            figures: track_figures(track),
-        });
+        lives.push(TrackPeriod { start, end, figures: track_figures(track) });
     }
     lives.sort_by_key(|life| (life.start, life.end));
     lives
@@ -128,17 +121,14 @@ pub fn figures_of<'a>(tracks: impl Iterator<Item = &'a Track>) -> SummaryFigures
         first_end = first_end.min(life.end);
         let next_start = lives.get(index + 1).map(|next| next.start);
         if next_start.is_none_or(|start| start > first_end) {
-            let add = |sum, life: &&TrackPeriod| combined(&sum, &life.figures, Add::add);
-            largest =
-                combined(&largest, &alive.iter().fold(SummaryFigures::default(), add), Ord::max);
+            let add = |sum, life: &&TrackPeriod| combined(sum, life.figures, Add::add);
+            largest = combined(largest, alive.iter().fold(Default::default(), add), Ord::max);
             alive.retain(|life| Some(life.end) >= next_start);
             first_end = alive.iter().map(|life| life.end).min().unwrap_or(Time(u64::MAX));
         }
     }
     let all = || lives.iter().map(|life| life.figures);
-    let has_a_part = |figures: &SummaryFigures| {
-        figures.peak_requested.max(figures.final_used) > Some(Bytes::ZERO)
-    };
+    let has_a_part = |it: &SummaryFigures| it.peak_requested.max(it.final_used) > Some(Bytes::ZERO);
     SummaryFigures {
         allocations: all().filter_map(|figures| figures.allocations).reduce(u64::saturating_add),
         tracks: all().filter(has_a_part).count(),

@@ -9,6 +9,8 @@ mod tests;
 
 use gpumem_core::model::{Language, NameTable, OriginId, StackFrame};
 
+use self::native::NativeStack;
+
 pub use self::location::{CodeKind, SourceLocation};
 
 /// Returns whether a frame is native code rather than Python.
@@ -22,6 +24,11 @@ pub fn is_native(names: &NameTable, frame: &StackFrame) -> bool {
         || names.text(frame.function).contains("::")
 }
 
+/// Returns whether any stack frame was recorded for `origin`.
+pub fn has_stack(names: &NameTable, origin: OriginId) -> bool {
+    names.frames(origin).next().is_some()
+}
+
 /// Returns a stack's frames, innermost first, each with the kind of code that it is in.
 pub fn classified_frames(
     names: &NameTable,
@@ -33,9 +40,7 @@ pub fn classified_frames(
     let mut context = None;
     stack.clone().map(move |(is_native, place)| {
         let code = if is_native {
-            context
-                .get_or_insert_with(|| native::NativeStackContext::of(stack.clone()))
-                .classify(place)
+            context.get_or_insert_with(|| NativeStack::of(stack.clone())).classify(place)
         } else {
             python::classify(place, stack.clone().filter(|it| !it.0).map(|(_, place)| place))
         };

@@ -6,6 +6,8 @@ use std::ops::Range;
 use gpumem_core::model::{
     Bytes, FastMap, GpuInventory, GpuProcess, GpuStatus, Time, UsageCategory,
 };
+use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::bands::{BANDS, OwnerBand};
 use super::lanes::StackedColumn;
@@ -34,22 +36,20 @@ impl ProcessGrouping {
     pub fn key(self, process: &GpuProcess) -> OwnerKey {
         match self {
             // The simulator's processes have names and no PIDs.
-            Self::Process => {
-                OwnerKey::of((process.pid, process.name.as_ref().filter(|_| process.pid == 0)))
-            }
+            Self::Process if process.pid == 0 => OwnerKey::of((process.pid, &process.name)),
+            Self::Process => OwnerKey::of(process.pid),
             Self::User => OwnerKey::of(&process.user),
             Self::Command => OwnerKey::of(process.title()),
         }
     }
 
     fn label(self, process: &GpuProcess) -> String {
+        let pid = process.pid;
         match (self, process.title()) {
             (Self::User, _) => process.user.as_deref().unwrap_or("unknown user").into(),
             (Self::Command, title) => title.unwrap_or("unknown command").into(),
-            (Self::Process, title) if process.pid == 0 => title.unwrap_or_default().into(),
-            (Self::Process, title) => {
-                format!("{} {}", process.pid, title.unwrap_or("(not visible)"))
-            }
+            (Self::Process, title) if pid == 0 => title.unwrap_or_default().into(),
+            (Self::Process, title) => format!("{pid} {}", title.unwrap_or("(not visible)")),
         }
     }
 }
@@ -80,14 +80,10 @@ pub fn same_gpu<'a>(inventory: &'a GpuInventory, gpu: &GpuStatus) -> Option<&'a 
 }
 
 /// Returns the inventory that was current at the start of `times`, and those taken during them.
-pub fn inventories_in<'a>(
-    inventories: &'a [GpuInventory],
-    times: &Range<Time>,
-) -> &'a [GpuInventory] {
-    let start =
-        inventories.partition_point(|inventory| inventory.time <= times.start).saturating_sub(1);
-    &inventories
-        [start..inventories.partition_point(|inventory| inventory.time <= times.end).max(start)]
+pub fn inventories_in<'a>(all: &'a [GpuInventory], times: &Range<Time>) -> &'a [GpuInventory] {
+    let taken_by = |time| all.partition_point(|inventory| inventory.time <= time);
+    let start = taken_by(times.start).saturating_sub(1);
+    &all[start..taken_by(times.end).max(start)]
 }
 
 /// Returns the GPU's state with the most used memory during `times`, or `None` if it was not seen
@@ -97,8 +93,7 @@ pub fn fullest_in<'a>(
     gpu: &GpuStatus,
     times: &Range<Time>,
 ) -> Option<&'a GpuStatus> {
-    let seen =
-        inventories_in(inventories, times).iter().filter_map(|inventory| same_gpu(inventory, gpu));
+    let seen = inventories_in(inventories, times).iter().filter_map(|it| same_gpu(it, gpu));
     seen.filter(|gpu| gpu.used.is_some()).min_by_key(|gpu| Reverse(gpu.used))
 }
 
@@ -115,15 +110,12 @@ impl GpuOwners {
             if self.known.contains_key(&key) {
                 continue;
             }
-            let mut users = [0; BANDS];
-            for (band, _) in
-                inventory.processes().filter_map(|it| self.known.get(&self.grouping.key(it)))
-            {
-                users[band.index()] += 1;
-            }
+            let known =
+                inventory.processes().filter_map(|it| self.known.get(&self.grouping.key(it)));
+            let users = known.counts_by(|&(band, _)| band);
             let arrival = self.known.len();
             let in_turn = (arrival..arrival + BANDS).map(OwnerBand::nth);
-            let band = in_turn.min_by_key(|band| users[band.index()]).unwrap_or(OwnerBand::REST);
+            let band = in_turn.min_by_key(|band| users.get(band)).unwrap_or(OwnerBand::REST);
             self.known.insert(key, (band, arrival));
         }
     }
@@ -137,10 +129,8 @@ impl GpuOwners {
     }
 
     fn band_and_arrival(&self, process: &GpuProcess) -> (OwnerBand, usize) {
-        self.known
-            .get(&self.grouping.key(process))
-            .copied()
-            .unwrap_or((OwnerBand::REST, usize::MAX))
+        let known = self.known.get(&self.grouping.key(process));
+        known.copied().unwrap_or((OwnerBand::REST, usize::MAX))
     }
 
     pub fn band(&self, process: &GpuProcess) -> OwnerBand {
@@ -160,13 +150,11 @@ impl GpuOwners {
     /// process.
     pub fn stack(&self, gpu: &GpuStatus) -> StackedColumn {
         let holders = self.holders(gpu).into_iter();
-        let mut stack: StackedColumn =
-            holders.map(|(it, size)| (SliceOwner::Band(self.band(it)), size)).collect();
+        let mut stack =
+            holders.map(|(it, size)| (SliceOwner::Band(self.band(it)), size)).collect_vec();
         let listed = stack.iter().map(|&(_, size)| size).sum();
-        stack.push((
-            SliceOwner::Share(UsageCategory::Unknown),
-            gpu.used.unwrap_or_default().saturating_sub(listed),
-        ));
+        let unlisted = gpu.used.unwrap_or_default().saturating_sub(listed);
+        stack.push((SliceOwner::Share(UsageCategory::Unknown), unlisted));
         stack
     }
 
@@ -175,8 +163,7 @@ impl GpuOwners {
         let labels = self.holders(gpu).into_iter().map(|(process, _)| self.grouping.label(process));
         let rest = if gpu.shares_host_memory() { "host" } else { "not listed" };
         let labelled = self.stack(gpu).into_iter().zip(labels.chain([rest.into()]));
-        let slices =
-            labelled.map(|((holding, size), label)| BarSlice { owner: holding, label, size });
+        let slices = labelled.map(|((owner, size), label)| BarSlice { owner, label, size });
         slices.filter(|slice| !slice.size.is_zero()).collect()
     }
 
@@ -188,18 +175,17 @@ impl GpuOwners {
     ) -> Vec<AbsentOwner> {
         let key = |process| self.grouping.key(process);
         let present: Vec<_> = now.processes.iter().flatten().map(key).collect();
-        let mut absent = Vec::<(OwnerKey, AbsentOwner)>::new();
+        let mut absent = IndexMap::new();
         for (place, gpu) in states.iter().enumerate() {
             let listed = gpu.iter().flat_map(|gpu| gpu.processes.iter().flatten());
             for process in listed.filter(|process| !present.contains(&key(process))) {
-                if let Some((_, known)) = absent.iter_mut().find(|it| it.0 == key(process)) {
-                    known.columns.end = place + 1;
-                    continue;
-                }
-                let (band, label) = (self.band(process), self.grouping.label(process));
-                absent.push((key(process), AbsentOwner { band, label, columns: place..place + 1 }));
+                let owner = absent.entry(key(process)).or_insert_with(|| {
+                    let label = self.grouping.label(process);
+                    AbsentOwner { band: self.band(process), label, columns: place..place }
+                });
+                owner.columns.end = place + 1;
             }
         }
-        absent.into_iter().map(|(_, absentee)| absentee).collect()
+        absent.into_values().collect()
     }
 }

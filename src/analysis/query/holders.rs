@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use gpumem_core::model::{Bytes, ObjectKind};
 use gpumem_core::store::{Alive, Moment};
+use itertools::Itertools;
 
 use super::index::Delta;
 use super::owner::Grouping;
@@ -91,7 +92,6 @@ pub fn holders<'a, K: Copy + Eq + Hash>(
 pub fn largest_blocks(moment: Moment<'_>) -> Vec<Alive<'_>> {
     let size = |block: &Alive| Grouping::Role.charge(block.object);
     let in_use = |block: &Alive| block.object.kind == ObjectKind::Block && !size(block).is_zero();
-    let mut blocks: Vec<_> = moment.objects().filter(in_use).collect();
-    blocks.sort_unstable_by_key(|block| (Reverse(size(block)), block.born));
-    blocks
+    let blocks = moment.objects().filter(in_use);
+    blocks.sorted_unstable_by_key(|block| (Reverse(size(block)), block.born)).collect()
 }

@@ -2,6 +2,8 @@
 //! follows its track at a cost proportional to the new events, so files and running scripts share
 //! one fold.
 
+use std::ptr;
+
 use gpumem_core::model::{Bytes, EventId};
 use gpumem_core::store::{Alive, Moment, Revision};
 
@@ -51,17 +53,12 @@ impl<T: Default> IncrementalIndex<T> {
             let (old, new) = track.versions(id);
             let now = new.or(old).and_then(|object| moment.object(object.id));
             if let Some((object, version)) = old.zip(track.previous(id).filter(|&it| it < seen)) {
-                let first =
-                    || std::iter::successors(Some(version), |&it| track.previous(it)).last();
-                let born = now.map(|it| it.born).filter(|&born| born < seen).or_else(first);
-                fold(
-                    &mut self.state,
-                    Delta::Removed,
-                    Alive { object, born: born.unwrap_or(version) },
-                );
+                let versions = std::iter::successors(Some(version), |&it| track.previous(it));
+                let born = now.map(|it| it.born).filter(|&born| born < seen);
+                let born = born.or_else(|| versions.last()).unwrap_or(version);
+                fold(&mut self.state, Delta::Removed, Alive { object, born });
             }
-            if let Some(now) = now.filter(|now| new.is_some_and(|it| std::ptr::eq(it, now.object)))
-            {
+            if let Some(now) = now.filter(|now| new.is_some_and(|it| ptr::eq(it, now.object))) {
                 fold(&mut self.state, Delta::Added, now);
             }
         }

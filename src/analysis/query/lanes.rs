@@ -1,16 +1,22 @@
 //! Builds the timeline's lanes: the stacked values of every column, the limit lines, and the OOM
 //! markers.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use gpumem_core::model::UsageCategory::{
+    Context, Host, Idle, Others, Pinned, Reserved, Unattributed, Unknown, Used,
+};
 use gpumem_core::model::{
-    Bytes, CapacityKind, EventId, MemoryAccount, ObjectKind, OomGauge, Reading, UsageCategory,
+    AddressAccount, Bytes, CapacityKind, EventId, MemoryAccount, Object, ObjectKind, OomGauge,
+    Reading, UsageCategory,
 };
 use gpumem_core::store::{Moment, Track};
 
 use super::account::sampled_parts;
 use super::bands::{OwnerBand, OwnerBands};
 use super::external_memory::{sampled_external_memory, sandbox_external_memory};
+use super::process_totals::context_at;
 use super::series::{self, ColumnTotals, TimelineColumn};
 use super::slices::SliceOwner;
 
@@ -107,21 +113,17 @@ pub struct LaneInputs<'a> {
     pub oom_gauges: &'a [(EventId, OomGauge)],
 }
 
-fn share(share: UsageCategory, size: Option<Bytes>) -> (SliceOwner, Bytes) {
-    (SliceOwner::Share(share), size.unwrap_or_default())
+fn share(share: UsageCategory, size: Bytes) -> (SliceOwner, Bytes) {
+    (SliceOwner::Share(share), size)
 }
 
-fn limit_line(word: &'static str, size: Option<Bytes>) -> Option<LimitLine> {
-    size.map(|size| LimitLine { label: word, size })
+fn limit_line(label: &'static str, size: Option<Bytes>) -> Option<LimitLine> {
+    size.map(|size| LimitLine { label, size })
 }
 
 /// Stacks `own` on top of `outside`, and trims `outside` if together they exceed the GPU's
 /// capacity. It is known only from samples, which are from other instants than the column's peak.
-fn stack_within_capacity(
-    gpu: Option<Bytes>,
-    mut outside: StackedColumn,
-    own: StackedColumn,
-) -> StackedColumn {
+fn stacked(gpu: Option<Bytes>, mut outside: StackedColumn, own: StackedColumn) -> StackedColumn {
     let mut excess = gpu.map_or(Bytes::ZERO, |gpu| (top(&outside) + top(&own)).saturating_sub(gpu));
     for (_, size) in &mut outside {
         let cut = excess.min(*size);
@@ -134,16 +136,10 @@ fn stack_within_capacity(
 /// Corrects a column's used memory with the figure from an OOM. An allocator that is only polled
 /// may have used more at the OOM than at its last poll.
 fn restate_used(stack: &mut StackedColumn, gauge: &OomGauge) {
-    let stated = gauge
-        .parts
-        .iter()
-        .filter(|part| part.category == UsageCategory::Used)
-        .map(|part| part.size);
+    let stated = gauge.parts.iter().filter(|part| part.category == Used).map(|part| part.size);
     let seen = stack.iter().filter(|layer| matches!(layer.0, SliceOwner::Band(_))).map(|it| it.1);
     let missed = stated.sum::<Bytes>().saturating_sub(seen.sum());
-    if let Some(idle) =
-        stack.iter().position(|layer| layer.0 == SliceOwner::Share(UsageCategory::Idle))
-    {
+    if let Some(idle) = stack.iter().position(|layer| layer.0 == SliceOwner::Share(Idle)) {
         let missed = missed.min(stack[idle].1);
         stack[idle].1 -= missed;
         stack.insert(idle, (SliceOwner::Band(OwnerBand::REST), missed));
@@ -154,10 +150,8 @@ fn restate_used(stack: &mut StackedColumn, gauge: &OomGauge) {
 /// below the GPU's capacity.
 pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
     let track = moment.track;
-    let all = track.highest().committed;
-    let mut dominant = moment
-        .pools()
-        .filter(|pool| track.tally(pool.name).peak.committed >= all.scaled(DOMINANT_SHARE));
+    let most = track.highest().committed.scaled(DOMINANT_SHARE);
+    let mut dominant = moment.pools().filter(|pool| track.tally(pool.name).peak.committed >= most);
     let limit = dominant.find_map(|pool| pool.limit.filter(|_| !pool.is_on_host()))?;
     moment.device_total().is_none_or(|gpu| limit < gpu).then_some(limit)
 }
@@ -169,8 +163,8 @@ fn size_over_time(track: &Track, kind: ObjectKind) -> Vec<(EventId, Bytes)> {
     for id in track.ids(track.all()) {
         let (old, new) = track.versions(id);
         if new.or(old).is_some_and(|object| object.kind == kind) {
-            held = held - old.map_or(Bytes::ZERO, |old| old.size)
-                + new.map_or(Bytes::ZERO, |new| new.size);
+            let size = |version: Option<&Object>| version.map_or(Bytes::ZERO, |it| it.size);
+            held = held - size(old) + size(new);
             changes.push((id, held));
         }
     }
@@ -182,10 +176,7 @@ impl LaneInputs<'_> {
         self.moment.track
     }
 
-    fn each(
-        &self,
-        stack: impl Fn(&TimelineColumn, &ColumnTotals) -> StackedColumn,
-    ) -> Vec<StackedColumn> {
+    fn each<T>(&self, stack: impl Fn(&TimelineColumn, &ColumnTotals) -> T) -> Vec<T> {
         self.columns.iter().zip(self.totals).map(|(column, height)| stack(column, height)).collect()
     }
 
@@ -204,20 +195,15 @@ impl LaneInputs<'_> {
     fn own(&self, height: &ColumnTotals) -> StackedColumn {
         let track = self.track();
         let high = height.span.high;
+        let idle = share(Idle, high.idle());
         if !track.has_detail(height.peak) {
-            return vec![
-                (SliceOwner::Outlined, high.used),
-                share(UsageCategory::Idle, Some(high.idle())),
-            ];
+            return vec![(SliceOwner::Outlined, high.used), idle];
         }
         let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
         let unowned = high.used.saturating_sub(sums.into_iter().sum());
         sums[OwnerBand::REST.index()] += unowned;
         let order = self.bands.into_iter().flat_map(OwnerBands::in_order);
-        let mut stack: StackedColumn =
-            order.map(|band| (SliceOwner::Band(band), sums[band.index()])).collect();
-        stack.push(share(UsageCategory::Idle, Some(high.idle())));
-        stack
+        order.map(|band| (SliceOwner::Band(band), sums[band.index()])).chain([idle]).collect()
     }
 
     /// Returns each column's layers of external memory: other processes, then what this process
@@ -236,31 +222,25 @@ impl LaneInputs<'_> {
             let beside = if is_exact {
                 let reading = self.reading(column, |reading| reading.device_used);
                 let committed = track.totals_at(end).committed;
-                sandbox_external_memory(track, &reading, committed, size(&started), || {
-                    size(&managed)
-                })
+                let managed = || size(&managed);
+                sandbox_external_memory(track, &reading, committed, size(&started), managed)
             } else {
                 // The tracer has already left managed memory out of its figure for other processes.
                 sampled_external_memory(track, Some(column.times.end), Bytes::default)
             };
             let [context, unattributed, others, unknown] = beside.parts();
-            let layers = [others, unknown, context, unattributed];
-            layers.map(|part| share(part.category, Some(part.size))).into()
+            [others, unknown, context, unattributed].map(|it| share(it.category, it.size)).into()
         })
     }
 
     fn lane(
         &self,
-        measure: LaneKind,
+        kind: LaneKind,
         stacks: Vec<StackedColumn>,
-        ceilings: &[Option<LimitLine>],
+        lines: &[Option<LimitLine>],
     ) -> Lane {
-        let mut lane = Lane {
-            measure,
-            stacks,
-            limits: ceilings.iter().flatten().copied().collect(),
-            ooms: Vec::new(),
-        };
+        let limits = lines.iter().flatten().copied().collect();
+        let mut lane = Lane { measure: kind, stacks, limits, ooms: Vec::new() };
         for (id, gauge) in self.oom_gauges {
             let column = self.columns.iter().position(|column| column.events.contains(id));
             let Some(column) = column else { continue };
@@ -270,9 +250,9 @@ impl LaneInputs<'_> {
                 CapacityKind::Pinned => LaneKind::Pinned,
                 CapacityKind::Host => LaneKind::Host,
             };
-            let Some(request) = gauge.request.filter(|_| belongs == measure) else { continue };
-            let (mut start, mut end, mut bound) =
-                (gauge.request_span.start, gauge.request_span.end, gauge.total);
+            let Some(request) = gauge.request.filter(|_| belongs == kind) else { continue };
+            let Range { mut start, mut end } = gauge.request_span;
+            let mut bound = gauge.total;
             let is_drawn = lane.limits.iter().any(|ceiling| ceiling.size == bound);
             if !is_drawn && gauge.capacity == CapacityKind::Limit {
                 // The limit belongs to one pool among several, whose memory is stacked on top of
@@ -282,7 +262,7 @@ impl LaneInputs<'_> {
             } else if !is_drawn {
                 lane.limits.push(LimitLine { label: gauge.total_label(), size: bound });
             }
-            if measure == LaneKind::Device {
+            if kind == LaneKind::Device {
                 restate_used(&mut lane.stacks[column], gauge);
             }
             lane.ooms.push(OomMarker { event: *id, start, end, request, bound });
@@ -294,38 +274,27 @@ impl LaneInputs<'_> {
     /// Builds the device lane. It includes external memory if the GPU's capacity is the effective
     /// limit; otherwise other processes get a lane of their own.
     fn device(&self) -> Vec<Lane> {
-        let track = self.track();
+        let covers = self.track().info.covers;
         let gpu = self.account.gpu.total;
-        let (own, outside) = if track.info.covers.blocks {
+        let (mut own, mut others) = if covers.blocks {
             (self.each(|_, height| self.own(height)), self.external())
         } else {
             self.sampled_device()
         };
-        let stated =
-            self.oom_gauges.iter().find(|(_, gauge)| gauge.capacity == CapacityKind::Limit);
-        let stated = stated
-            .map(|(_, gauge)| gauge.total)
-            .filter(|_| !track.info.covers.has_exact_readings());
-        let has_filled_gpu =
-            self.oom_gauges.iter().any(|(_, gauge)| gauge.capacity == CapacityKind::Gpu);
-        let limit = allocator_limit(self.moment).or(stated);
+        let oom_at = |capacity| self.oom_gauges.iter().find(|(_, it)| it.capacity == capacity);
+        let stated = oom_at(CapacityKind::Limit).filter(|_| !covers.has_exact_readings());
+        let has_filled_gpu = oom_at(CapacityKind::Gpu).is_some();
+        let limit = allocator_limit(self.moment).or(stated.map(|(_, gauge)| gauge.total));
         let ceilings = [limit_line("limit", limit), limit_line("GPU", gpu)];
         let highest = own.iter().map(top).max().unwrap_or_default();
         let is_near_gpu = gpu.is_some_and(|gpu| gpu <= highest * NEAR);
-        if has_filled_gpu || (limit.is_none() && (is_near_gpu || track.info.covers.is_rerunnable()))
-        {
-            let stacks = outside
-                .into_iter()
-                .zip(own)
-                .map(|(below, own)| stack_within_capacity(gpu, below, own));
+        if has_filled_gpu || (limit.is_none() && (is_near_gpu || covers.is_rerunnable())) {
+            let stacks = others.into_iter().zip(own).map(|(below, own)| stacked(gpu, below, own));
             return vec![self.lane(LaneKind::Device, stacks.collect(), &ceilings[1..])];
         }
-        let (mut own, mut others) = (own, outside);
         for (own, others) in own.iter_mut().zip(&mut others) {
-            others.retain(|&(holding, _)| holding != SliceOwner::Share(UsageCategory::Context));
-            own.extend(
-                others.pop_if(|layer| layer.0 == SliceOwner::Share(UsageCategory::Unattributed)),
-            );
+            others.retain(|&(owner, _)| owner != SliceOwner::Share(Context));
+            own.extend(others.pop_if(|layer| layer.0 == SliceOwner::Share(Unattributed)));
         }
         vec![self.lane(LaneKind::Device, own, &ceilings), self.lane(LaneKind::Others, others, &[])]
     }
@@ -333,32 +302,29 @@ impl LaneInputs<'_> {
     /// Returns the layers of this process and of the others from samples alone, for tracks whose
     /// allocations are not traced.
     fn sampled_device(&self) -> (Vec<StackedColumn>, Vec<StackedColumn>) {
-        let stacks = self.each(|column, _| {
+        let halves = self.each(|column, _| {
             let figure = |reading: &Reading| reading.process_device.or(reading.device_used);
             let parts = sampled_parts(&self.reading(column, figure));
-            parts.into_iter().map(|part| share(part.category, Some(part.size))).collect()
+            let layers = parts.into_iter().map(|part| share(part.category, part.size));
+            layers.partition(|layer| layer.0 != SliceOwner::Share(Others))
         });
-        let is_own =
-            |layer: &(SliceOwner, Bytes)| layer.0 != SliceOwner::Share(UsageCategory::Others);
-        stacks.into_iter().map(|stack| stack.into_iter().partition(is_own)).unzip()
+        halves.into_iter().unzip()
     }
 
     fn host(&self) -> [Lane; 2] {
         let host = self.account.host;
         let covers = self.track().info.covers;
         let pinned = |column: &TimelineColumn, height: &ColumnTotals| match covers.host {
-            true => Some(height.span.high.pinned),
-            false => self.reading(column, |reading| reading.pinned).pinned,
+            true => height.span.high.pinned,
+            false => self.reading(column, |reading| reading.pinned).pinned.unwrap_or_default(),
         };
         let resident = self.each(|column, height| {
             let pinned = pinned(column, height);
             let sampled = self.reading(column, |reading| reading.host_rss).host_rss;
             let all = height.span.high.host.max(sampled.unwrap_or_default());
-            let pageable = all.saturating_sub(pinned.unwrap_or_default());
-            vec![share(UsageCategory::Pinned, pinned), share(UsageCategory::Host, Some(pageable))]
+            vec![share(Pinned, pinned), share(Host, all.saturating_sub(pinned))]
         });
-        let pinned =
-            self.each(|column, height| vec![share(UsageCategory::Pinned, pinned(column, height))]);
+        let pinned = self.each(|column, height| vec![share(Pinned, pinned(column, height))]);
         [
             self.lane(LaneKind::Pinned, pinned, &[limit_line("limit", host.pinned_limit)]),
             self.lane(LaneKind::Host, resident, &[limit_line("host", host.total)]),
@@ -368,16 +334,12 @@ impl LaneInputs<'_> {
     fn addresses(&self) -> Lane {
         let stacks = self.each(|column, height| {
             let sampled = self.reading(column, |reading| reading.address_space).address_space;
-            let seen = height.span.high.reserved;
+            let reserved = height.span.high.reserved.max(sampled.unwrap_or_default());
             let is_known = self.track().info.covers.samples;
-            vec![share(
-                UsageCategory::Reserved,
-                is_known.then(|| seen.max(sampled.unwrap_or_default())),
-            )]
+            vec![share(Reserved, if is_known { reserved } else { Bytes::ZERO })]
         });
-        let addresses = self.account.addresses;
-        let bound =
-            limit_line("limit", addresses.limit).or(limit_line("all addresses", addresses.space));
+        let AddressAccount { limit, space, .. } = self.account.addresses;
+        let bound = limit_line("limit", limit).or(limit_line("all addresses", space));
         self.lane(LaneKind::Addresses, stacks, &[bound])
     }
 
@@ -394,11 +356,8 @@ impl LaneInputs<'_> {
     pub fn monitored(&self, period: Duration) -> Lane {
         let track = self.track();
         let stacks = self.each(|column, _| {
-            let position =
-                track.position_at(series::last_poll_time(track, column.times.end, period));
-            let step = track.step_before(position);
-            let context = step.and_then(|step| step.reading.context).unwrap_or_default();
-            vec![share(UsageCategory::Unknown, Some(context + track.totals_at(position).committed))]
+            let poll = track.position_at(series::last_poll_time(track, column.times.end, period));
+            vec![share(Unknown, context_at(track, poll) + track.totals_at(poll).committed)]
         });
         self.lane(LaneKind::Monitor, stacks, &[limit_line("GPU", self.account.gpu.total)])
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use gpumem_core::model::{EventId, Object, ObjectKind};
 use gpumem_core::store::{Alive, Moment};
+use itertools::Itertools;
 
 /// The most events in view that are searched for allocations. More could not be told apart on
 /// screen, and scanning them would delay a key press.
@@ -47,15 +48,11 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -
     objects.retain(|made| is_worth_showing(made.object));
     let count = objects.len();
     let rank = |made: &Alive| (Reverse(made.object.size), made.born);
-    if most < count {
-        objects.select_nth_unstable_by_key(most, rank);
-        objects.truncate(most);
-    }
-    objects.sort_unstable_by_key(rank);
+    let largest = objects.into_iter().k_smallest_relaxed_by_key(most.min(count), rank);
     let life = |made: Alive<'a>| BlockLifetime {
         made,
         end: track.removal(made.born),
         is_alive: moment.object(made.object.id).is_some(),
     };
-    Lifetimes { lifetimes: objects.into_iter().map(life).collect(), count, has_all_in_view }
+    Lifetimes { lifetimes: largest.map(life).collect(), count, has_all_in_view }
 }

@@ -7,6 +7,7 @@ use gpumem_core::model::{Address, Bytes, ObjectId};
 
 use super::address_layout::AddressLayout;
 use super::sections::{MapScope, MapSection, sections};
+use crate::bisection::bisect;
 
 /// The fewest bytes that a cell can represent. A 512-byte block is then 32 cells long.
 pub const FINEST_CELL: Bytes = Bytes(16);
@@ -112,12 +113,8 @@ impl<'a> MapGrid<'a> {
             rows.last().is_none_or(|last| last.end <= frame.rows as u64)
         };
         // Bisects for the smallest cell at which all rows fit.
-        let mut too_small = FINEST_CELL.0 - 1;
-        let mut fitting = sections.iter().map(|it| it.size).fold(FINEST_CELL, Ord::max).0;
-        while fitting - too_small > 1 {
-            let middle = too_small + (fitting - too_small) / 2;
-            *if fits(middle) { &mut fitting } else { &mut too_small } = middle;
-        }
+        let largest = sections.iter().map(|it| it.size).fold(FINEST_CELL, Ord::max).0;
+        let fitting = bisect(FINEST_CELL.0 - 1, largest, |cell| !fits(cell)) + 1;
         let shift = view.magnification.saturating_mul(BITS_PER_STEP);
         let cell = rounded_up(fitting.checked_shr(shift).unwrap_or(0));
         let rows = lay_out(&sections, cell, columns, gap);
@@ -188,11 +185,10 @@ impl<'a> MapGrid<'a> {
     pub fn locate(&self, byte: PieceOffset) -> Option<(u64, usize)> {
         let (place, member) = self.membership(byte.piece)?;
         let section = &self.sections[place];
+        let start = section.members[member].1;
         let cell = match self.length(byte.piece) {
             Bytes::ZERO => fold_start(section, self.cell, self.columns)?,
-            length => {
-                (section.members[member].1 + byte.offset.min(length - Bytes(1))).0 / self.cell.0
-            }
+            length => (start + byte.offset.min(length - Bytes(1))).0 / self.cell.0,
         };
         Some((self.rows[place].start + cell / self.columns, (cell % self.columns) as usize))
     }
@@ -216,13 +212,11 @@ impl<'a> MapGrid<'a> {
     /// Returns the piece that is `by` pieces further on in the map. Starting from a piece that is
     /// not shown, it returns the first.
     pub fn neighbour(&self, piece: usize, by: isize) -> Option<usize> {
-        let before = |place: usize| -> usize {
-            self.sections[..place].iter().map(|section| section.members.len()).sum()
-        };
-        let number = self
-            .membership(piece)
-            .map_or(0, |(place, member)| (before(place) + member).saturating_add_signed(by));
         let mut all = self.sections.iter().flat_map(|section| &section.members);
+        let before =
+            |place| self.sections[..place].iter().map(|it| it.members.len()).sum::<usize>();
+        let number = self.membership(piece).map(|(place, member)| before(place) + member);
+        let number = number.map_or(0, |number| number.saturating_add_signed(by));
         all.clone().nth(number).or_else(|| all.next_back()).map(|&(piece, _)| piece)
     }
 }

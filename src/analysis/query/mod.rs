@@ -3,15 +3,13 @@
 
 mod account;
 pub mod address_layout;
-pub mod align;
+pub(crate) mod align;
 mod bands;
 pub mod compare;
-mod contents;
 mod effects;
 mod external_memory;
 mod figures;
 mod frames;
-mod gains;
 mod gpu_owners;
 mod holders;
 mod index;
@@ -38,17 +36,19 @@ mod training;
 pub mod tree;
 mod trend;
 
-pub use account::{account, account_at_oom};
+pub use account::account;
+pub(crate) use account::account_at_oom;
+pub use address_layout::SegmentContents;
 pub use bands::{BANDS, OwnerBand, OwnerBands, stacked_roles};
-pub use contents::SegmentContents;
 pub use effects::{ReservedRangeChange, effects, reserved_range_change};
-pub use external_memory::attribute_oom_memory;
-pub use figures::{figures, framework_pool, track_figures};
+pub(crate) use external_memory::attribute_oom_memory;
+pub(crate) use figures::track_figures;
+pub use figures::{figures, framework_pool};
+pub(crate) use frames::has_stack;
 pub use frames::{CodeKind, SourceLocation, classified_frames};
-pub use gains::gains;
 pub use gpu_owners::{AbsentOwner, GpuOwners, fullest_in, same_gpu};
-pub(crate) use holders::OwnerRanking;
-pub use holders::{OwnerTotal, holders, largest_blocks};
+pub(crate) use holders::{OwnerRanking, OwnerTotal};
+pub use holders::{holders, largest_blocks};
 pub use index::{Delta, IncrementalIndex};
 pub use lifetimes::{BlockLifetime, lifetimes};
 pub use other_processes::{
@@ -61,9 +61,10 @@ pub(crate) use segments::SegmentIndex;
 pub use series::fullest_position;
 pub use site::{Site, SiteWithCaller};
 pub use size_classes::{SizeClass, size_classes};
-pub use slices::{BarSlice, SliceOwner, label_rounding, slices, used_slices};
-pub use stack_hints::{MemorySavingTechniques, StackPurpose, stack_purpose};
+pub use slices::{BarSlice, SliceOwner, gains, label_rounding, slices, used_slices};
+pub(crate) use stack_hints::{MemorySavingTechniques, StackPurpose, stack_purpose};
 pub use track_analysis::TrackAnalysis;
+pub(crate) use training::NoRolesReason;
 pub use trend::{Trend, trend};
 
 #[cfg(test)]

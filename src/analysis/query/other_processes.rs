@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::{Bytes, GpuInventory, GpuProcess, GpuStatus, ObjectKind, Provenance};
 use gpumem_core::store::{History, Moment};
+use itertools::Itertools;
 
 use super::owner::Grouping;
 
@@ -16,14 +17,10 @@ pub struct OtherProcess {
 
 /// Returns the other processes that the sandbox has started, oldest first.
 fn started_by_sandbox(moment: Moment) -> Vec<OtherProcess> {
-    let mut others: Vec<_> =
-        moment.objects().filter(|alive| alive.object.kind == ObjectKind::Other).collect();
-    others.sort_by_key(|alive| alive.born);
+    let others = moment.objects().filter(|alive| alive.object.kind == ObjectKind::Other);
+    let objects = others.sorted_by_key(|alive| alive.born).map(|alive| alive.object);
     let names = &moment.track.names;
-    let objects = others.into_iter().map(|alive| alive.object);
-    objects
-        .map(|other| OtherProcess { label: names.text(other.name).into(), size: other.size })
-        .collect()
+    objects.map(|it| OtherProcess { label: names.text(it.name).into(), size: it.size }).collect()
 }
 
 /// Returns the other processes that NVML lists on the track's GPU. Returns `None` unless NVML also
@@ -67,8 +64,7 @@ pub fn other_processes_as_owners(
 /// that was current at `moment`.
 pub fn other_processes(moment: Moment, inventory: Option<&GpuInventory>) -> Vec<OtherProcess> {
     let is_measured = moment.track.info.provenance == Provenance::Measured;
-    let listed =
-        inventory.filter(|_| is_measured).and_then(|inventory| listed_by_nvml(moment, inventory));
+    let listed = inventory.filter(|_| is_measured).and_then(|it| listed_by_nvml(moment, it));
     let mut processes = listed.unwrap_or_else(|| started_by_sandbox(moment));
     processes.sort_by_key(|neighbour| Reverse(neighbour.size));
     processes
@@ -88,9 +84,7 @@ pub fn simulated_gpu(moment: Moment) -> GpuStatus {
         address_space: reading.address_space,
         ..process("this process".into(), own)
     }];
-    processes.extend(
-        started_by_sandbox(moment).into_iter().map(|other| process(other.label, other.size)),
-    );
+    processes.extend(started_by_sandbox(moment).into_iter().map(|it| process(it.label, it.size)));
     let total = moment.device_total();
     GpuStatus {
         name: moment.track.info.device_name.clone(),

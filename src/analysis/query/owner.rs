@@ -5,12 +5,13 @@ use std::hash::{BuildHasher, Hash};
 
 use gpumem_core::model::{Bytes, Object, ObjectKind, ObjectState, Role, Symbol};
 use gpumem_core::store::{Alive, Track};
-use strum::IntoEnumIterator;
+use serde::Serialize;
+use strum::{Display, EnumIter, EnumString, IntoEnumIterator, VariantNames};
 
 use super::site::Site;
 use super::track_analysis::TrackAnalysis;
 
-/// In the order of preference.
+/// The property by which blocks are grouped into owners. The variants are in order of preference.
 #[derive(
     Clone,
     Copy,
@@ -18,11 +19,11 @@ use super::track_analysis::TrackAnalysis;
     Default,
     PartialEq,
     Eq,
-    serde::Serialize,
-    strum::Display,
-    strum::EnumIter,
-    strum::EnumString,
-    strum::VariantNames,
+    Serialize,
+    Display,
+    EnumIter,
+    EnumString,
+    VariantNames,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -45,14 +46,12 @@ impl Grouping {
             let objects = track.ids(track.all()).filter_map(|id| track.object_at(id));
             objects.filter(|object| object.kind == ObjectKind::Block)
         };
-        let has_stacks = track.names.stack_count() > 0;
+        let covers = track.info.covers;
         let is_telling = |grouping: &Self| match grouping {
             Self::Role => analysis.has_roles(),
             Self::Module => track.annotations().any(|(_, note)| note.module != Symbol::default()),
-            Self::Site => track.info.covers.stacks || has_stacks,
-            Self::Name => {
-                !track.info.covers.stacks || blocks().any(|block| block.name != Symbol::default())
-            }
+            Self::Site => covers.stacks || track.names.stack_count() > 0,
+            Self::Name => !covers.stacks || blocks().any(|block| block.name != Symbol::default()),
             Self::Pool => blocks().any(|block| block.pool != Symbol::default()),
             Self::Stream => blocks().any(|block| block.stream != 0),
             Self::Process => true,
@@ -64,12 +63,31 @@ impl Grouping {
     /// as tensors are measured, before the allocator's rounding. A freed block is charged to
     /// nobody, even while the free is pending.
     pub fn charge(self, object: &Object) -> Bytes {
+        let is_charged = object.state != ObjectState::Pending && object.kind.is_allocation();
         match self {
-            _ if object.state == ObjectState::Pending || !object.kind.is_allocation() => {
-                Bytes::ZERO
-            }
+            _ if !is_charged => Bytes::ZERO,
             Self::Role if object.kind == ObjectKind::Block => object.requested,
             _ => object.size,
+        }
+    }
+
+    /// Returns the owner that a block is charged to.
+    pub fn owner<'a>(self, track: &'a Track, analysis: &TrackAnalysis, block: Alive) -> Owner<'a> {
+        let text = |symbol| track.names.text(symbol);
+        let object = block.object;
+        match self {
+            _ if object.kind != ObjectKind::Block => Owner::Memory(object.kind),
+            Self::Role => Owner::Role(analysis.role(track, block).unwrap_or(Role::Other)),
+            Self::Module => {
+                Owner::Module(track.annotation(object.id).map_or("", |it| text(it.module)))
+            }
+            Self::Name if object.name != Symbol::default() => {
+                Owner::Site(Site::Named(text(object.name)))
+            }
+            Self::Name | Self::Site => Owner::Site(analysis.site(track, block)),
+            Self::Pool => Owner::Pool(text(object.pool)),
+            Self::Stream => Owner::Stream(object.stream),
+            Self::Process => Owner::ThisProcess,
         }
     }
 }
@@ -86,32 +104,6 @@ pub enum Owner<'a> {
     ThisProcess,
     /// Memory other than device blocks, which is kept apart by kind under every grouping.
     Memory(ObjectKind),
-}
-
-impl<'a> Owner<'a> {
-    pub fn of(
-        track: &'a Track,
-        analysis: &TrackAnalysis,
-        grouping: Grouping,
-        block: Alive,
-    ) -> Self {
-        let names = &track.names;
-        let object = block.object;
-        match grouping {
-            _ if object.kind != ObjectKind::Block => Self::Memory(object.kind),
-            Grouping::Role => Self::Role(analysis.role(track, block).unwrap_or(Role::Other)),
-            Grouping::Module => {
-                Self::Module(track.annotation(object.id).map_or("", |note| names.text(note.module)))
-            }
-            Grouping::Name if object.name != Symbol::default() => {
-                Self::Site(Site::Named(names.text(object.name)))
-            }
-            Grouping::Name | Grouping::Site => Self::Site(analysis.site(track, block)),
-            Grouping::Pool => Self::Pool(names.text(object.pool)),
-            Grouping::Stream => Self::Stream(object.stream),
-            Grouping::Process => Self::ThisProcess,
-        }
-    }
 }
 
 impl fmt::Display for Owner<'_> {

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use gpumem_core::model::{Address, Bytes, EventId, Extent, Object, ObjectKind, coalesce};
 use gpumem_core::store::{Alive, Moment};
+use itertools::Itertools;
 
 use super::address_layout::{committed_extents, footprint};
 
@@ -18,6 +19,7 @@ const MOST_EVENTS_IN_CACHE: u64 = 50_000;
 
 /// The device blocks and committed address ranges at one moment of the chart of addresses over
 /// time.
+#[derive(Default)]
 pub struct PlacementSnapshot<'a> {
     /// The chart columns that show this moment.
     pub columns: Range<usize>,
@@ -51,29 +53,23 @@ pub struct PlacementOverTime<'a> {
     pub stride: usize,
 }
 
-fn snapshot_at<'a>(
-    moment: Moment<'a>,
-    position: EventId,
-    columns: Range<usize>,
-) -> PlacementSnapshot<'a> {
+fn snapshot_at(moment: Moment<'_>, at: EventId, columns: Range<usize>) -> PlacementSnapshot<'_> {
     let track = moment.track;
-    let mut layer =
-        PlacementSnapshot { columns, backing: Vec::new(), unseen: Vec::new(), blocks: Vec::new() };
-    if !track.has_detail(position) {
+    let mut layer = PlacementSnapshot { columns, ..PlacementSnapshot::default() };
+    if !track.has_detail(at) {
         return layer;
     }
     let polled: Vec<_> = moment.pools().filter(|it| it.is_polled()).map(|it| it.name).collect();
     let mut pools = Vec::new();
-    for alive in track.alive_at(position).filter(|alive| alive.object.has_address()) {
+    for alive in track.alive_at(at).filter(|alive| alive.object.has_address()) {
         let object = alive.object;
         match object.kind {
             ObjectKind::Block => layer.blocks.push(alive),
             ObjectKind::Window if !object.committed.is_zero() => pools.push(object),
             _ => {}
         }
-        if matches!(object.kind, ObjectKind::Block | ObjectKind::Segment)
-            && !object.committed.is_zero()
-        {
+        let is_backed = matches!(object.kind, ObjectKind::Block | ObjectKind::Segment);
+        if is_backed && !object.committed.is_zero() {
             layer.backing.push(footprint(object));
             if object.kind == ObjectKind::Segment && polled.contains(&object.pool) {
                 layer.unseen.push(footprint(object));
@@ -107,10 +103,8 @@ impl<'a> PlacementOverTime<'a> {
             column += alike.len();
         }
 
-        let backing: BTreeSet<Extent> =
-            layers.iter().flat_map(|layer| &layer.backing).copied().collect();
-        let mut starts: Vec<_> = backing.iter().map(|extent| extent.start).collect();
-        starts.dedup();
+        let backing: BTreeSet<_> = layers.iter().flat_map(|it| &it.backing).copied().collect();
+        let starts = backing.iter().map(|extent| extent.start).dedup().collect();
         // A compiler's memory plan has blocks but no segments around them.
         let bare = layers.iter().filter(|layer| layer.backing.is_empty());
         let bare = bare.flat_map(|layer| &layer.blocks).map(|block| block.object.extent());

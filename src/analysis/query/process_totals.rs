@@ -1,8 +1,8 @@
 //! Computes the totals of a process's own allocations, corrected by the allocator's statistics
 //! where those are more accurate than the events.
 
-use gpumem_core::model::{AllocatorState, Bytes, Oom, PoolKind, Totals};
-use gpumem_core::store::Moment;
+use gpumem_core::model::{AllocatorState, Bytes, EventId, Oom, PoolKind, Totals};
+use gpumem_core::store::{Moment, Track};
 
 /// Returns the track's totals. A pool that is known only by polling counts as it was last seen: XLA
 /// unmaps its memory at exit, after the last poll, which would leave buffers with no committed
@@ -15,6 +15,11 @@ pub(super) fn process_totals(moment: Moment) -> Totals {
         totals.committed += pool.committed.unwrap_or_default().saturating_sub(mapped);
     }
     Totals { committed: totals.committed.max(totals.used), ..totals }
+}
+
+/// Returns the size of the CUDA context as the last sandbox step before `position` measured it.
+pub(super) fn context_at(track: &Track, position: EventId) -> Bytes {
+    track.step_before(position).and_then(|step| step.reading.context).unwrap_or_default()
 }
 
 /// Returns the state of the allocator that ran out of memory, unless it is XLA's host allocator.

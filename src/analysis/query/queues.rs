@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gpumem_core::model::{FastMap, ObjectKind, ObjectState, QueuedWork};
 use gpumem_core::store::{Alive, Moment};
+use itertools::Itertools;
 
 /// An operation that is queued on a CUDA stream and has not completed.
 pub enum PendingWork<'a> {
@@ -24,10 +25,10 @@ pub struct StreamQueue<'a> {
 
 impl StreamQueue<'_> {
     pub fn time_left(&self) -> Duration {
-        let left = |work: &PendingWork| {
-            if let PendingWork::Kernel { left } = work { *left } else { Duration::ZERO }
-        };
-        self.work.iter().map(left).fold(Duration::ZERO, Duration::saturating_add)
+        self.work.iter().fold(Duration::ZERO, |sum, work| match work {
+            PendingWork::Kernel { left } => sum.saturating_add(*left),
+            PendingWork::Free(_) => sum,
+        })
     }
 }
 
@@ -48,12 +49,13 @@ pub fn queues(moment: Moment<'_>) -> Vec<StreamQueue<'_>> {
     let steps = (0..track.steps_before(moment.position())).filter_map(|number| track.step(number));
     for queued in steps.filter_map(|step| step.queued) {
         let (stream, work) = match queued {
-            QueuedWork::Kernel { stream, length, ends }
-                if ends > moment.time() && !length.is_zero() =>
-            {
-                (stream, Some(PendingWork::Kernel { left: (ends - moment.time()).min(length) }))
+            QueuedWork::Kernel { stream, length, ends } => {
+                let left = (ends > moment.time()).then(|| (ends - moment.time()).min(length));
+                (
+                    stream,
+                    left.filter(|_| !length.is_zero()).map(|left| PendingWork::Kernel { left }),
+                )
             }
-            QueuedWork::Kernel { stream, .. } => (stream, None),
             QueuedWork::Free { stream, block } => {
                 (stream, pending.remove(&block).map(PendingWork::Free))
             }
@@ -64,9 +66,7 @@ pub fn queues(moment: Moment<'_>) -> Vec<StreamQueue<'_>> {
     }
     // A trace does not say on which stream a block was freed, so use the stream that it was
     // allocated on.
-    let mut rest: Vec<_> = pending.into_values().collect();
-    rest.sort_by_key(|alive| alive.born);
-    for alive in rest {
+    for alive in pending.into_values().sorted_by_key(|alive| alive.born) {
         queues.entry(alive.object.stream).or_default().work.push(PendingWork::Free(alive));
     }
     for (number, queue) in queues.iter_mut().filter(|(_, queue)| queue.name.is_empty()) {

@@ -20,6 +20,7 @@ pub fn small_space(track: &Track) -> Option<Bytes> {
 
 /// One span of the bar of reserved address space: consecutive layout pieces that belong to the same
 /// `RootGroup`, or a hole.
+#[derive(Default)]
 pub struct ReservationSpan {
     /// The group that the pieces belong to, or `None` for a hole.
     pub family: Option<RootGroup>,
@@ -32,11 +33,6 @@ pub struct ReservationSpan {
 }
 
 impl ReservationSpan {
-    fn new(family: Option<RootGroup>) -> Self {
-        let (size, committed) = Default::default();
-        Self { family, pieces: Vec::new(), size, committed, is_folded: false }
-    }
-
     fn add(&mut self, layout: &AddressLayout, index: usize) {
         let piece = &layout.pieces()[index];
         self.pieces.push(index);
@@ -58,44 +54,39 @@ pub fn reservation_spans(
     keeps_holes: bool,
 ) -> Vec<ReservationSpan> {
     let pieces = layout.pieces();
-    let is_own =
-        |index: &usize| !matches!(pieces[*index].content, PieceKind::Hole | PieceKind::Range);
+    let is_own = |&at: &usize| !matches!(pieces[at].content, PieceKind::Hole | PieceKind::Range);
     let first_own = (0..pieces.len()).find(is_own).unwrap_or(0);
     let between = first_own..(0..pieces.len()).rfind(is_own).unwrap_or(0);
     let holes = between.filter(|&index| pieces[index].content == PieceKind::Hole);
-    let folded = holes
-        .max_by_key(|&index| pieces[index].extent.size)
-        .filter(|&index| !keeps_holes && pieces[index].extent.size >= SMALLEST_HOLE);
+    let largest = holes.max_by_key(|&index| pieces[index].extent.size);
+    let folded = largest.filter(|&at| !keeps_holes && pieces[at].extent.size >= SMALLEST_HOLE);
 
-    let mut stretches = Vec::<ReservationSpan>::new();
-    let mut ranges = ReservationSpan::new(Some(RootGroup::Ranges));
+    let mut spans = Vec::<ReservationSpan>::new();
+    let mut ranges = ReservationSpan { family: Some(RootGroup::Ranges), ..Default::default() };
     for (index, piece) in pieces.iter().enumerate() {
         let family = piece.root.map(|root| RootGroup::of(layout, root));
-        match (piece.content, stretches.last_mut()) {
+        match (piece.content, spans.last_mut()) {
             (PieceKind::Range, _) if !keeps_holes => ranges.add(layout, index),
             (PieceKind::Hole, _) if !keeps_holes && folded != Some(index) => {}
             (_, Some(last)) if last.family == family => last.add(layout, index),
             _ => {
-                let mut stretch = ReservationSpan {
-                    is_folded: folded == Some(index),
-                    ..ReservationSpan::new(family)
-                };
-                stretch.add(layout, index);
-                stretches.push(stretch);
+                let is_folded = folded == Some(index);
+                let mut span = ReservationSpan { family, is_folded, ..Default::default() };
+                span.add(layout, index);
+                spans.push(span);
             }
         }
     }
     let seen = pieces.iter().filter(|piece| piece.content != PieceKind::Hole);
-    ranges.size +=
-        reserved.unwrap_or_default().saturating_sub(seen.map(|piece| piece.extent.size).sum());
+    ranges.size += reserved.unwrap_or_default().saturating_sub(seen.map(|it| it.extent.size).sum());
     if !ranges.size.is_zero() && !keeps_holes {
-        stretches.push(ranges);
+        spans.push(ranges);
     }
-    stretches
+    spans
 }
 
 /// Returns the total reserved bytes and the total committed bytes. Holes count as neither.
-pub fn reserved_and_committed(stretches: &[ReservationSpan]) -> (Bytes, Bytes) {
-    let held = stretches.iter().filter(|stretch| stretch.family.is_some());
+pub fn reserved_and_committed(spans: &[ReservationSpan]) -> (Bytes, Bytes) {
+    let held = spans.iter().filter(|span| span.family.is_some());
     (held.clone().map(|it| it.size).sum(), held.map(|it| it.committed).sum())
 }

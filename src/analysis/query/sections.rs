@@ -30,19 +30,13 @@ impl MapScope {
     /// process seen from outside, in which only pinned memory is known to be committed; the list
     /// then starts with `Reserved`.
     pub fn offered(layout: &AddressLayout, ranges_lead: bool) -> Vec<Self> {
-        let has =
-            |wanted: &[PieceKind]| layout.pieces().iter().any(|it| wanted.contains(&it.content));
-        let mut scopes = Vec::new();
-        if !ranges_lead {
-            scopes.push(Self::Committed);
-        }
-        if ranges_lead || has(&[PieceKind::Reserved, PieceKind::Range]) {
-            scopes.push(Self::Reserved);
-        }
-        if has(&[PieceKind::Hole]) {
-            scopes.push(Self::Space);
-        }
-        scopes
+        let has = |content| layout.pieces().iter().any(|piece| piece.content == content);
+        let scopes = [
+            (!ranges_lead, Self::Committed),
+            (ranges_lead || has(PieceKind::Reserved) || has(PieceKind::Range), Self::Reserved),
+            (has(PieceKind::Hole), Self::Space),
+        ];
+        scopes.into_iter().filter_map(|(adds, scope)| adds.then_some(scope)).collect()
     }
 }
 
@@ -142,9 +136,8 @@ pub fn sections(
     only: Option<ObjectId>,
     most: usize,
 ) -> Vec<MapSection> {
-    let family = |piece: &LayoutPiece| {
-        piece.root.map_or(RootGroup::Ranges, |root| RootGroup::of(layout, root))
-    };
+    let family =
+        |it: &LayoutPiece| it.root.map_or(RootGroup::Ranges, |at| RootGroup::of(layout, at));
     let mut runs = 0;
     let mut follows_fold = false;
     let by_run = |piece: &LayoutPiece| {
@@ -159,9 +152,7 @@ pub fn sections(
     };
     let most_fine = if scope == MapScope::Committed { most } else { 0 };
     divide(layout, scope, only, most_fine, by_run)
-        .or_else(|| {
-            divide(layout, scope, only, most_fine, |piece| SectionKind::Family(family(piece)))
-        })
+        .or_else(|| divide(layout, scope, only, most_fine, |it| SectionKind::Family(family(it))))
         .or_else(|| divide(layout, scope, only, 1, |_| SectionKind::All))
         .unwrap_or_default()
 }

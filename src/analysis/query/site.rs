@@ -10,18 +10,17 @@ use super::frames::{CodeKind, SourceLocation, classified_frames};
 /// description.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Site<'a> {
+    /// A line of a named function.
     Line(SourceLocation<'a>),
     /// A lambda or comprehension. One often serves many callers, so the caller is part of the site.
-    Lambda {
-        caller: SourceLocation<'a>,
-        body: SourceLocation<'a>,
-    },
+    Lambda { caller: SourceLocation<'a>, body: SourceLocation<'a> },
     /// The backward pass, with the autograd node if that is known.
     Backward(Option<&'a str>),
     /// The object's own name.
     Named(&'a str),
     /// A driver call, with no stack.
     Call(&'a str),
+    /// Nothing about the request was recorded.
     Unknown,
 }
 
@@ -61,11 +60,14 @@ impl<'a> Site<'a> {
         })
     }
 
+    /// Returns the innermost line of the user's own code, or else of a library.
+    pub fn outer_line(names: &'a NameTable, origin: OriginId) -> Option<Self> {
+        Self::user_line(names, origin).or_else(|| Self::allocating_line(names, origin))
+    }
+
     /// Returns the line that the user can change, or else the best available site.
     pub fn nearest_user_line(names: &'a NameTable, object: &Object) -> Self {
-        let line = Self::user_line(names, object.origin)
-            .or_else(|| Self::allocating_line(names, object.origin));
-        line.unwrap_or_else(|| Self::fallback(names, object))
+        Self::outer_line(names, object.origin).unwrap_or_else(|| Self::fallback(names, object))
     }
 }
 
@@ -95,8 +97,7 @@ impl<'a> SiteWithCaller<'a> {
     /// more often the caller that holds on to the result.
     pub fn of_retained(names: &'a NameTable, object: &Object) -> Self {
         let site = Site::nearest_user_line(names, object);
-        let own =
-            classified_frames(names, object.origin).filter(|(code, _)| *code == CodeKind::User);
+        let own = classified_frames(names, object.origin).filter(|it| it.0 == CodeKind::User);
         let caller = own.map(|(_, place)| Site::Line(place)).nth(1);
         Self { site, caller: caller.filter(|_| matches!(site, Site::Line(_))) }
     }

@@ -33,9 +33,8 @@ impl SizeClass {
 pub fn size_classes(layout: &AddressLayout, bands: &OwnerBands) -> Vec<SizeClass> {
     let mut classes = Vec::<SizeClass>::new();
     for piece in layout.pieces() {
-        let block = piece
-            .block
-            .filter(|it| it.kind == ObjectKind::Block && piece.content == PieceKind::Used);
+        let is_used = piece.content == PieceKind::Used;
+        let block = piece.block.filter(|block| is_used && block.kind == ObjectKind::Block);
         // Idle memory without an address is a sum of pieces whose sizes are not known.
         let is_idle_piece = piece.content == PieceKind::Idle && piece.extent.start != Address::NULL;
         if block.is_none() && !is_idle_piece {

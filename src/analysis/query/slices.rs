@@ -1,10 +1,14 @@
 //! Divides the parts of a memory account among their owners, as labelled slices of a bar.
 
-use gpumem_core::model::{Bytes, UsageCategory, UsagePart};
+use std::ops::Range;
+
+use gpumem_core::model::{Bytes, EventId, UsageCategory, UsagePart};
+use gpumem_core::store::Track;
 
 use super::bands::{BandTotals, OwnerBand, OwnerBands};
 use super::other_processes::OtherProcess;
 use super::owner::Grouping;
+use super::process_totals::context_at;
 
 /// Whose memory a slice of a bar, or a layer of a stacked chart, represents. It decides the colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +32,12 @@ pub struct BarSlice {
 }
 
 impl BarSlice {
+    fn new(band: OwnerBand, label: &str, size: Bytes) -> Self {
+        Self { owner: SliceOwner::Band(band), label: label.into(), size }
+    }
+
     pub fn of_band(band: OwnerBand, bands: &OwnerBands, sums: &BandTotals) -> Self {
-        Self {
-            owner: SliceOwner::Band(band),
-            label: bands.label(band).into(),
-            size: sums[band.index()],
-        }
+        Self::new(band, bands.label(band), sums[band.index()])
     }
 }
 
@@ -48,25 +52,13 @@ impl From<UsagePart> for BarSlice {
 pub fn used_slices(used: Bytes, bands: &OwnerBands, sums: &BandTotals) -> Vec<BarSlice> {
     let owned: Bytes = sums.iter().copied().sum();
     if owned > used {
-        return vec![BarSlice {
-            owner: SliceOwner::Band(OwnerBand::REST),
-            label: "used".into(),
-            size: used,
-        }];
+        return vec![BarSlice::new(OwnerBand::REST, "used", used)];
     }
-    let mut slices: Vec<_> =
-        bands.in_order().map(|band| BarSlice::of_band(band, bands, sums)).into();
+    let mut slices = Vec::from(bands.in_order().map(|band| BarSlice::of_band(band, bands, sums)));
     let word = if bands.grouping == Grouping::Role { "rounding" } else { "not seen as blocks" };
     // The remainder has the colour of `OwnerBand::REST`, so it goes next to that band.
     let rest = bands.in_order().iter().position(|&band| band == OwnerBand::REST).unwrap_or(0);
-    slices.insert(
-        rest + 1,
-        BarSlice {
-            owner: SliceOwner::Band(OwnerBand::REST),
-            label: word.into(),
-            size: used - owned,
-        },
-    );
+    slices.insert(rest + 1, BarSlice::new(OwnerBand::REST, word, used - owned));
     slices.retain(|slice| !slice.size.is_zero());
     slices
 }
@@ -74,9 +66,7 @@ pub fn used_slices(used: Bytes, bands: &OwnerBands, sums: &BandTotals) -> Vec<Ba
 /// Mentions rounding in the idle slice's label if it is at least a tenth of that slice. The
 /// rounding of blocks that come straight from the driver counts as idle, but nothing can use it.
 pub fn label_rounding(slices: &mut [BarSlice], rounding: Bytes) {
-    for idle in
-        slices.iter_mut().filter(|slice| slice.owner == SliceOwner::Share(UsageCategory::Idle))
-    {
+    for idle in slices.iter_mut().filter(|it| it.owner == SliceOwner::Share(UsageCategory::Idle)) {
         if rounding * 10 >= idle.size && !rounding.is_zero() {
             idle.label = if rounding >= idle.size { "rounding" } else { "idle, rounding" }.into();
         }
@@ -110,4 +100,30 @@ pub fn slices(
         _ => vec![part.into()],
     };
     parts.iter().flat_map(divide).collect()
+}
+
+/// Returns each part that grew, with its increase. Memory that was released to the driver makes
+/// `UsageCategory::Free` grow.
+pub fn gains(
+    track: &Track,
+    bands: &OwnerBands,
+    events: Range<EventId>,
+) -> Vec<(SliceOwner, Bytes)> {
+    if !track.has_detail(events.start) || !track.has_detail(events.end) {
+        return Vec::new();
+    }
+    let holdings = |position: EventId| {
+        let totals = track.totals_at(position);
+        let context = context_at(track, position);
+        let owners = OwnerBand::all().map(SliceOwner::Band).zip(bands.at(track, position));
+        let rest = [
+            (UsageCategory::Context, context),
+            (UsageCategory::Idle, totals.idle()),
+            (UsageCategory::Free, Bytes::MAX - totals.committed - context),
+        ];
+        owners.chain(rest.map(|(share, size)| (SliceOwner::Share(share), size)))
+    };
+    let changes = holdings(events.start).zip(holdings(events.end));
+    let grown = changes.filter(|((_, before), (_, after))| after > before);
+    grown.map(|((_, before), (owner, after))| (owner, after - before)).collect()
 }

@@ -11,7 +11,7 @@ pub struct MemorySavingTechniques {
     /// Sharding with FSDP or DeepSpeed ZeRO.
     pub shards: bool,
     /// An optimizer with compact state: one from bitsandbytes or torchao, or Adafactor.
-    pub has_8_bit_state: bool,
+    pub compact_state: bool,
 }
 
 impl MemorySavingTechniques {
@@ -23,7 +23,7 @@ impl MemorySavingTechniques {
         Self {
             checkpoints: uses(&["torch/utils/checkpoint.py", "/activation_checkpointing/"]),
             shards: uses(&["torch/distributed/fsdp/", "deepspeed/runtime/zero/"]),
-            has_8_bit_state: uses(&["bitsandbytes/optim/", "torchao/optim/", "adafactor.py"]),
+            compact_state: uses(&["bitsandbytes/optim/", "torchao/optim/", "adafactor.py"]),
         }
     }
 }
@@ -36,10 +36,10 @@ pub enum StackPurpose {
     SettingUp,
     /// The update of a `foreach` optimizer, which works on all tensors at once. `can_fuse` says
     /// whether it has a fused implementation.
-    ForeachStep {
-        can_fuse: bool,
-    },
+    ForeachStep { can_fuse: bool },
+    /// Computing the loss.
     Loss,
+    /// Evaluating the model, or running it for inference.
     Evaluation,
 }
 

@@ -8,7 +8,7 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::{Alive, Revision, Track};
 
-use super::frames::autograd_node;
+use super::frames::{autograd_node, has_stack};
 use super::site::{Site, SiteWithCaller};
 use super::training::{NoRolesReason, RoleEvidence, TrainingAnalysis};
 
@@ -17,22 +17,12 @@ use super::training::{NoRolesReason, RoleEvidence, TrainingAnalysis};
 /// same stack.
 const GROWTH_BEFORE_RENEWAL: u64 = 32;
 
-/// The properties of a track that make its `TrackAnalysis` outdated as soon as they change.
-#[derive(Clone, Copy, PartialEq)]
-struct TrackFingerprint {
-    revision: Revision,
-    has_failed: bool,
-    has_ended: bool,
-}
+/// The properties of a track that make its `TrackAnalysis` outdated as soon as they change: its
+/// revision, whether it has had an OOM, and whether it has ended.
+type TrackFingerprint = (Revision, bool, bool);
 
-impl TrackFingerprint {
-    fn of(track: &Track) -> Self {
-        Self {
-            revision: track.revision(),
-            has_failed: track.first_failure().is_some(),
-            has_ended: track.info.ended.is_some(),
-        }
-    }
+fn fingerprint(track: &Track) -> TrackFingerprint {
+    (track.revision(), track.first_failure().is_some(), track.info.ended.is_some())
 }
 
 /// The iterations, phases and block roles inferred for one track. It is computed once, and then
@@ -61,12 +51,12 @@ impl TrackAnalysis {
             states_roles: track.annotations().any(|(_, annotation)| annotation.role.is_some()),
             end: track.end(),
             work: track.events_in_memory() as u64,
-            fingerprint: TrackFingerprint::of(track),
+            fingerprint: fingerprint(track),
         }
     }
 
     pub fn is_outdated(&self, track: &Track) -> bool {
-        self.fingerprint != TrackFingerprint::of(track)
+        self.fingerprint != fingerprint(track)
             || track.end().0.abs_diff(self.end.0) * GROWTH_BEFORE_RENEWAL > self.work
     }
 
@@ -124,7 +114,11 @@ impl TrackAnalysis {
     pub fn role_reason(&self, track: &Track, block: Alive) -> Option<&'static str> {
         let is_inferred = block.object.kind == ObjectKind::Block
             && self.stated_role(track, block.object).is_none();
-        self.role_evidence(block).filter(|_| is_inferred).map(RoleEvidence::reason)
+        self.role_evidence(block).filter(|_| is_inferred).map(Into::into)
+    }
+
+    fn is_in_backward_pass(&self, id: EventId) -> bool {
+        self.stage_at(id).is_some_and(|stage| stage.phase == Phase::Backward)
     }
 
     pub fn is_from_backward(&self, track: &Track, block: Alive) -> bool {
@@ -137,12 +131,8 @@ impl TrackAnalysis {
             Some(ground) if track.is_restated(block.born) => ground == RoleEvidence::GradientBySize,
             // For a block newer than the index there is only the stack, and autograd's threads have
             // none.
-            Some(_) if block.born >= self.end => {
-                track.names.frames(block.object.origin).next().is_none()
-            }
-            Some(_) => {
-                self.stage_at(block.born).is_some_and(|stage| stage.phase == Phase::Backward)
-            }
+            Some(_) if block.born >= self.end => !has_stack(&track.names, block.object.origin),
+            Some(_) => self.is_in_backward_pass(block.born),
         }
     }
 
@@ -156,9 +146,7 @@ impl TrackAnalysis {
 
     /// The line that started the backward pass in which the event at `id` lies.
     fn backward_call<'a>(&self, track: &'a Track, id: EventId) -> Option<Site<'a>> {
-        let origin = self.training.as_ref().ok()?.first_origin_of_stage(id)?;
-        Site::user_line(&track.names, origin)
-            .or_else(|| Site::allocating_line(&track.names, origin))
+        Site::outer_line(&track.names, self.training.as_ref().ok()?.first_origin_of_stage(id)?)
     }
 
     /// Returns a block's allocation site, or `None` if only its name or its driver call is known.
@@ -178,19 +166,14 @@ impl TrackAnalysis {
         let object = alive.object;
         let own = track.names.text(object.name);
         let is_pooled = object.pool != Symbol::default();
+        let covers = track.info.covers;
+        let is_users_pool =
+            || covers.has_user_names() && track.pool_kind(object.pool) != Some(PoolKind::Graph);
         match object.kind {
-            ObjectKind::Window
-                if is_pooled
-                    && track.pool_kind(object.pool) != Some(PoolKind::Graph)
-                    && track.info.covers.has_user_names() =>
-            {
-                format!("pool {own}")
-            }
+            ObjectKind::Window if is_pooled && is_users_pool() => format!("pool {own}"),
             ObjectKind::Stream | ObjectKind::Graph => format!("{} {own}", object.kind.noun()),
             ObjectKind::Other => format!("other {own}"),
-            ObjectKind::Segment if track.info.covers.lacks_segments() => {
-                format!("all {own} segments")
-            }
+            ObjectKind::Segment if covers.lacks_segments() => format!("all {own} segments"),
             ObjectKind::Segment if is_pooled => format!("{own} segment").trim_start().into(),
             ObjectKind::Host if is_pooled => format!("{own} index"),
             _ if own.is_empty() => {
@@ -227,7 +210,7 @@ impl TrackAnalysis {
         origin: OriginId,
     ) -> Option<SiteWithCaller<'a>> {
         let names = &track.names;
-        let is_backward = self.stage_at(id).is_some_and(|stage| stage.phase == Phase::Backward);
+        let is_backward = self.is_in_backward_pass(id);
         let site = Site::allocating_line(names, origin)
             .or_else(|| is_backward.then(|| Site::Backward(autograd_node(names, origin))))
             .or_else(|| Site::in_framework(names, origin))?;

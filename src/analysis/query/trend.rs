@@ -23,11 +23,10 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub enum Trend {
     /// The memory has not been observed for long enough.
     Unknown,
+    /// The memory is level or falling, or it rose only in a jump.
     NotRising,
-    Rising {
-        per_minute: Bytes,
-        over: Duration,
-    },
+    /// The memory has risen steadily throughout the most recent period of this length.
+    Rising { per_minute: Bytes, over: Duration },
 }
 
 impl Trend {
@@ -66,9 +65,8 @@ fn trend_over(
     // that is a jump.
     let usual = Bytes::median(gains.iter().copied())?;
     let steady = gains.iter().map(|&gain| if gain > usual * 5 / 2 { usual } else { gain });
-    let per_minute =
-        (steady.sum::<Bytes>() / gains.len() as u64).scaled(MINUTE.div_duration_f64(slice));
-    Some(Trend::Rising { per_minute, over: period })
+    let gain = steady.sum::<Bytes>() / gains.len() as u64;
+    Some(Trend::Rising { per_minute: gain.scaled(MINUTE.div_duration_f64(slice)), over: period })
 }
 
 pub fn trend(

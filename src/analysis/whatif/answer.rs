@@ -1,6 +1,7 @@
 //! Ranks the replays of a what-if, chooses one to recommend, and writes the conclusion.
 
-use gpumem_core::model::{Bytes, FixSearch, TorchSettings, WhatIfReport};
+use gpumem_core::model::{Bytes, FixSearch, WhatIfReport};
+use itertools::Itertools;
 
 use super::check::ReplayCheck;
 use super::error::WhatIfError;
@@ -8,7 +9,7 @@ use super::question::{AskedSettings, WhatIfQuestion};
 use super::replay::ReplayEnvironment;
 use super::row::WhatIfRow;
 use super::search::SettingsSearch;
-use super::workload::{AllocatorSetup, MemoryBounds, Workload, WorkloadDetail};
+use super::workload::{AllocatorSetup, MemoryBounds, Workload, WorkloadDetail, torch_fraction};
 use super::{torch, xla};
 
 /// Less than this outside the allocator is no more than a library's scratch memory.
@@ -16,21 +17,6 @@ const NOTABLE_OUTSIDE: Bytes = Bytes::mib(64);
 
 const GROWS_BY_DEFAULT: &str = "From JAX 0.12.1 on, set none: the pool then grows from 0.75 to the \
     whole GPU, and any fraction caps it.";
-
-/// The recorded settings under the question's limit and GPU.
-fn recorded_as_asked(
-    workload: &Workload,
-    question: &WhatIfQuestion,
-) -> Result<AllocatorSetup, WhatIfError> {
-    match workload.caches[0].setup.clone() {
-        AllocatorSetup::Torch { conf, .. } => {
-            Ok(AllocatorSetup::Torch { conf, limit: workload.torch_limit(question) })
-        }
-        AllocatorSetup::Xla { .. } => {
-            xla::as_asked(workload, &WhatIfQuestion { asked: None, ..question.clone() })
-        }
-    }
-}
 
 /// Returns the setup that the question names, or `None` if the usual settings are to be compared.
 fn setup_asked(
@@ -41,14 +27,12 @@ fn setup_asked(
     let gpu = bounds.gpu.ok_or(WhatIfError::XlaNeedsGpu);
     match &question.asked {
         Some(AskedSettings::Torch(conf)) => {
-            let has_fraction = TorchSettings::parse_lenient(conf).0.fraction.is_some();
-            if has_fraction && bounds.gpu.or(bounds.room).or(question.limit).is_none() {
+            let is_sized = bounds.gpu.or(bounds.room).or(question.limit).is_some();
+            if torch_fraction(conf).is_some() && !is_sized {
                 return Err(WhatIfError::TorchNeedsGpu);
             }
-            Ok(Some(AllocatorSetup::Torch {
-                conf: conf.clone(),
-                limit: workload.torch_limit(question),
-            }))
+            let limit = workload.torch_limit(question);
+            Ok(Some(AllocatorSetup::Torch { conf: conf.clone(), limit }))
         }
         None if !workload.caches[0].setup.is_xla() => Ok(None),
         None if question.limit.is_none() => gpu.map(|_| None),
@@ -64,20 +48,20 @@ fn setup_asked(
 /// written.
 struct SetupComparison<'a> {
     check: ReplayCheck<'a>,
-    /// The GPU and limits that the question sets.
-    environment: ReplayEnvironment<'a>,
-    /// The replay of the recorded settings in that environment.
-    baseline: WhatIfRow,
+    workload: &'a Workload,
+    /// The GPU and the room on it that the question sets.
+    bounds: MemoryBounds,
+    /// The replay of the recorded settings under the question's GPU and limit.
+    baseline: WhatIfRow<'a>,
     /// The replays to show, best first.
-    rows: Vec<WhatIfRow>,
+    rows: Vec<WhatIfRow<'a>>,
 }
 
-impl SetupComparison<'_> {
+impl<'a> SetupComparison<'a> {
     fn is_recorded(&self, row: &WhatIfRow) -> bool {
-        let workload = self.environment.workload;
-        let own = &workload.caches[row.cache].setup;
+        let own = &row.recorded().setup;
         match (&row.setup, own) {
-            _ if workload.detail == WorkloadDetail::PlainRequests => false,
+            _ if self.workload.detail == WorkloadDetail::PlainRequests => false,
             (AllocatorSetup::Torch { conf, limit }, AllocatorSetup::Torch { conf: own, .. }) => {
                 torch::is_same(conf, own) && *limit == self.baseline.limit()
             }
@@ -93,8 +77,7 @@ impl SetupComparison<'_> {
         for rank in 0..self.rows.len() {
             let row = &self.rows[rank];
             if rank == 0 || none_fits || self.is_recorded(row) {
-                let found = torch::smallest_limit(self.environment, row);
-                self.rows[rank].smallest_limit = found.or(row.smallest_limit);
+                self.rows[rank].smallest_limit = torch::smallest_limit(row).or(row.smallest_limit);
             }
         }
         if none_fits {
@@ -103,16 +86,16 @@ impl SetupComparison<'_> {
     }
 
     fn failed_in_main_cache(&self) -> bool {
-        self.environment.workload.failed_cache() == Some(0)
+        self.workload.failed_cache() == Some(0)
     }
 
     /// Returns a sentence on how much memory a row needs, if it is worth one.
     fn need_in_words(&self, row: &WhatIfRow, is_best: bool) -> Option<String> {
-        let workload = self.environment.workload;
+        let workload = self.workload;
         let least = row.smallest_limit?;
         let has_failed = workload.failure.is_some();
         let AllocatorSetup::Torch { conf, .. } = &row.setup else {
-            let fraction = xla::fraction_of(&row.setup, self.environment.bounds.gpu?);
+            let fraction = xla::fraction_of(&row.setup, self.bounds.gpu?);
             let does = if has_failed { "gets past the failure" } else { "fits" };
             if fraction.grows() {
                 let limit = row.limit()?;
@@ -124,7 +107,7 @@ impl SetupComparison<'_> {
             let need =
                 format!("The smallest fraction that {does} is {fraction:.2}: a limit of {least}.");
             // A dump or a profile does not say which JAX will run it.
-            let is_cap_known = workload.caches[row.cache].setup.limit().is_some();
+            let is_cap_known = row.recorded().setup.limit().is_some();
             return Some(if is_cap_known { need } else { format!("{need} {GROWS_BY_DEFAULT}") });
         };
         let which = match (is_best, self.is_recorded(row)) {
@@ -139,9 +122,8 @@ impl SetupComparison<'_> {
             outside if outside >= NOTABLE_OUTSIDE => format!(" and {outside} outside the cache"),
             _ => String::new(),
         };
-        let had_room =
-            self.environment.bounds.room.is_some_and(|it| least + workload.most_outside <= it)
-                && row.limit().is_none_or(|limit| least <= limit);
+        let had_room = self.bounds.room.is_some_and(|room| least + workload.most_outside <= room)
+            && row.limit().is_none_or(|limit| least <= limit);
         let excess = match row.outcome.fits {
             true => "",
             false if had_room && !self.failed_in_main_cache() => {
@@ -154,20 +136,19 @@ impl SetupComparison<'_> {
 
     /// The most bytes that were alive at once, which no setting can go below.
     fn floor(&self) -> Bytes {
-        self.environment.workload.caches[0].peak_requested.max(self.environment.workload.live_peak)
+        self.workload.caches[0].peak_requested.max(self.workload.live_peak)
     }
 
     fn conclusion(&self, is_survey: bool, recommended: Option<&WhatIfRow>) -> Vec<String> {
-        let workload = self.environment.workload;
         let best = recommended.or(self.rows.first()).map(|best| (best.cache, &best.setup));
         let is_best = |row: &WhatIfRow| Some((row.cache, &row.setup)) == best;
-        let needs = self.rows.iter().filter_map(|row| self.need_in_words(row, is_best(row)));
-        let mut sentences: Vec<_> = needs.collect();
+        let mut sentences =
+            self.rows.iter().filter_map(|it| self.need_in_words(it, is_best(it))).collect_vec();
         let floor = self.floor();
         let with_failed =
             if self.failed_in_main_cache() { ", with the failed request" } else { "" };
-        match (&self.baseline.setup, self.environment.bounds.gpu) {
-            _ if workload.detail == WorkloadDetail::FinalState => {}
+        match (&self.baseline.setup, self.bounds.gpu) {
+            _ if self.workload.detail == WorkloadDetail::FinalState => {}
             (AllocatorSetup::Xla { .. }, Some(gpu)) if is_survey && sentences.is_empty() => {
                 sentences.push(format!(
                     "No fraction fits: {floor} is alive at once{with_failed}, on a GPU of {gpu}."
@@ -183,8 +164,7 @@ impl SetupComparison<'_> {
 
     fn smallest_limit(&mut self, rank: usize) -> Option<Bytes> {
         let row = &mut self.rows[rank];
-        row.smallest_limit =
-            row.smallest_limit.or_else(|| torch::smallest_limit(self.environment, row));
+        row.smallest_limit = row.smallest_limit.or_else(|| torch::smallest_limit(row));
         row.smallest_limit
     }
 
@@ -194,25 +174,21 @@ impl SetupComparison<'_> {
     fn first_saving(&mut self) -> Option<usize> {
         let most = self.baseline.outcome.peak_committed.saturating_sub(self.check.error());
         let saves = |row: &WhatIfRow| row.outcome.fits && row.outcome.peak_committed < most;
-        let ranks = 0..self.rows.len();
-        let saving: Vec<_> = ranks
-            .filter(|&it| saves(&self.rows[it]) && !self.is_recorded(&self.rows[it]))
-            .collect();
+        let saving = self.rows.iter().positions(|row| saves(row) && !self.is_recorded(row));
+        let saving = saving.collect_vec();
         saving.first()?;
         let recorded = self.rows.iter().find(|row| self.is_recorded(row));
         let known = recorded.filter(|row| !row.setup.is_xla()).and_then(|row| row.smallest_limit);
-        let Some(own_need) =
-            known.or_else(|| torch::smallest_limit(self.environment, &self.baseline))
-        else {
+        let Some(own_need) = known.or_else(|| torch::smallest_limit(&self.baseline)) else {
             return saving.first().copied();
         };
         saving.into_iter().find(|&rank| self.smallest_limit(rank).is_some_and(|it| it <= own_need))
     }
 
     /// The row to recommend. It must do better than the recorded settings.
-    fn recommended(&mut self, fixes: &[WhatIfRow]) -> Option<WhatIfRow> {
+    fn recommended(&mut self, fixes: &[WhatIfRow<'a>]) -> Option<WhatIfRow<'a>> {
         let best = self.rows.first().filter(|best| best.outcome.fits && !self.is_recorded(best));
-        match self.environment.workload.detail {
+        match self.workload.detail {
             // The fraction that holds a given size follows by arithmetic, and needs no history.
             WorkloadDetail::Sizes => best.filter(|best| best.smallest_limit.is_some()).cloned(),
             WorkloadDetail::History if !self.check.reproduces() => None,
@@ -225,6 +201,7 @@ impl SetupComparison<'_> {
     }
 }
 
+/// Replays the workload under the setups that the question asks for, and reports on them.
 pub fn compare(
     workload: &Workload,
     question: &WhatIfQuestion,
@@ -233,22 +210,24 @@ pub fn compare(
     let gpu = question.gpu.map(|gpu| MemoryBounds { room: Some(gpu.room), gpu: Some(gpu.total) });
     let mut bounds = gpu.unwrap_or(workload.bounds);
     bounds.room.take_if(|_| xla::settings(workload, question).is_unified());
-    let environment =
-        ReplayEnvironment { bounds, keeps_limits: question.keeps_limits(), ..check.environment };
-    let asked = setup_asked(workload, question, environment.bounds)?;
-    let base = recorded_as_asked(workload, question)?;
-    let is_same_run = environment.keeps_limits
-        && environment.bounds == workload.bounds
-        && base == workload.caches[0].setup;
-    let outcome = if is_same_run { check.baseline } else { environment.replay(0, &base) };
-    let own = WhatIfRow { cache: 0, setup: base, outcome, smallest_limit: None };
+    let keeps_limits = question.keeps_limits();
+    let environment = ReplayEnvironment { bounds, keeps_limits, ..check.environment };
+    let asked = setup_asked(workload, question, bounds)?;
+    let recorded = &workload.caches[0].setup;
+    // The recorded settings are replayed under the question's limit and GPU.
+    let setup = match recorded.conf() {
+        Some(conf) => {
+            AllocatorSetup::Torch { conf: conf.into(), limit: workload.torch_limit(question) }
+        }
+        None => xla::as_asked(workload, &WhatIfQuestion { asked: None, ..question.clone() })?,
+    };
+    let is_same_run = keeps_limits && bounds == workload.bounds && setup == *recorded;
+    let outcome = if is_same_run { check.baseline } else { environment.replay(0, &setup) };
+    let own = WhatIfRow { environment, cache: 0, setup, outcome, smallest_limit: None };
 
     let is_survey = asked.is_none();
-    let mut search = if is_survey {
-        SettingsSearch::on(environment, &own.setup)
-    } else {
-        SettingsSearch::default()
-    };
+    let search = is_survey.then(|| SettingsSearch::on(environment, &own.setup));
+    let mut search = search.unwrap_or_default();
     let trial = if is_survey && is_same_run { search.trial(check) } else { FixSearch::Skipped };
     let mut rows = std::mem::take(&mut search.rows);
     match asked {
@@ -260,13 +239,13 @@ pub fn compare(
     }
     let first_choice = search.fixes.first().map(|cure| (cure.cache, &cure.setup));
     rows.sort_by_key(|row| (Some((row.cache, &row.setup)) != first_choice, row.rank()));
-    let mut comparison = SetupComparison { check, environment, baseline: own, rows };
+    let mut comparison = SetupComparison { check, workload, bounds, baseline: own, rows };
     if is_survey && workload.detail != WorkloadDetail::FinalState {
         comparison.find_smallest_limits();
     }
 
     let recommended = comparison.recommended(&search.fixes);
-    let variant = |row: &WhatIfRow| row.variant(environment, comparison.is_recorded(row));
+    let variant = |row: &WhatIfRow| row.variant(comparison.is_recorded(row));
     // A smaller fraction for XLA is not reported as a saving, because the program gains nothing
     // from it.
     let is_news = |best: &&WhatIfRow| workload.failure.is_none() && !best.setup.is_xla();
@@ -283,7 +262,7 @@ pub fn compare(
             limit.literal()
         ));
     }
-    let is_torch = |row: &WhatIfRow| matches!(row.setup, AllocatorSetup::Torch { .. });
+    let is_torch = |row: &WhatIfRow| !row.setup.is_xla();
     let was_torch =
         is_torch(&comparison.baseline) && workload.detail != WorkloadDetail::PlainRequests;
     if !was_torch && comparison.rows.iter().any(|row| row.cache == 0 && is_torch(row)) {
@@ -295,7 +274,7 @@ pub fn compare(
         fidelity: check.in_words(),
         variants: comparison.rows.iter().map(variant).collect(),
         conclusion: comparison.conclusion(is_survey, recommended.as_ref()),
-        line_to_paste: recommended.as_ref().and_then(|row| row.line_to_paste(environment)),
+        line_to_paste: recommended.as_ref().and_then(WhatIfRow::line_to_paste),
         saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.baseline))),
         fix_search: workload.failure.map(|index| (index, trial)),
         floor: comparison.floor(),

@@ -1,5 +1,7 @@
 //! Extracts the allocation requests from a track's events, to build a `Workload`.
 
+use std::cmp::Reverse;
+
 use gpumem_core::model::{
     Bytes, Change, CommandVerb, EventId, FastMap, Object, ObjectId, ObjectKind, Oom, OriginId,
     Pool, RequestedResource, Step, Symbol,
@@ -7,10 +9,10 @@ use gpumem_core::model::{
 use gpumem_core::store::{Alive, Track};
 use gpumem_driver::PAGE;
 use gpumem_driver::allocators::PrivatePool;
+use itertools::Itertools;
 
 use super::workload::{
-    AllocatorSetup, InitialSegment, ReplayRequest, RequestRoute, SegmentCall, Workload,
-    with_address,
+    InitialSegment, ReplayRequest, RequestRoute, SegmentCall, Workload, with_address,
 };
 
 /// The most events to search for the segment that replaces a block first seen as the driver's.
@@ -94,8 +96,7 @@ impl<'a> WorkloadBuilder<'a> {
     }
 
     fn is_torch(&self, cache: u16) -> bool {
-        let setup = &self.workload.caches[usize::from(cache)].setup;
-        !self.caches.is_empty() && matches!(setup, AllocatorSetup::Torch { .. })
+        !self.caches.is_empty() && !self.workload.caches[usize::from(cache)].setup.is_xla()
     }
 
     fn push(&mut self, request: ReplayRequest) {
@@ -107,6 +108,10 @@ impl<'a> WorkloadBuilder<'a> {
         let cache = &mut self.workload.caches[usize::from(cache)];
         cache.peak_requested = cache.peak_requested.max(alive);
         cache.largest_request = cache.largest_request.max(size);
+    }
+
+    fn count_outside(&mut self, size: Bytes) {
+        self.workload.most_outside = self.workload.most_outside.max(size);
     }
 
     /// Emits an allocation, and returns the slot that its block gets.
@@ -132,10 +137,7 @@ impl<'a> WorkloadBuilder<'a> {
     pub fn add_oom(&mut self, size: Bytes, route: Option<RequestRoute>) {
         match route {
             Some(route) => self.count_request(route.cache, size),
-            None => {
-                let wanted = self.held_outside + size;
-                self.workload.most_outside = self.workload.most_outside.max(wanted);
-            }
+            None => self.count_outside(self.held_outside + size),
         }
         self.push(ReplayRequest::Oom { size, route });
     }
@@ -175,7 +177,7 @@ impl<'a> WorkloadBuilder<'a> {
     fn emit_outside(&mut self) {
         if self.held_outside != self.emitted_outside {
             self.emitted_outside = self.held_outside;
-            self.workload.most_outside = self.workload.most_outside.max(self.held_outside);
+            self.count_outside(self.held_outside);
             self.push(ReplayRequest::Outside(self.held_outside));
         }
     }
@@ -239,9 +241,8 @@ impl<'a> WorkloadBuilder<'a> {
                 self.note_outside(object.id, new);
             }
             // A step's changes come in no particular order, so they count at its end.
-            if !self.track.info.covers.advances_by_command()
-                && self.held_outside != self.emitted_outside
-            {
+            let has_changed = self.held_outside != self.emitted_outside;
+            if has_changed && !self.track.info.covers.advances_by_command() {
                 self.settle_releases(None);
                 self.emit_outside();
             }
@@ -307,9 +308,10 @@ impl<'a> WorkloadBuilder<'a> {
         }
         self.settle_releases(None);
         self.emit_outside();
+        let is_target = self.workload.failure == Some(id);
         match route {
-            Some(_) if self.workload.failure == Some(id) => self.add_oom(size, route),
-            None if self.workload.failure == Some(id) => {
+            Some(_) if is_target => self.add_oom(size, route),
+            None if is_target => {
                 let rounded = oom.allocator.as_ref().and_then(|state| state.needed);
                 self.add_oom(rounded.unwrap_or(size).round_up(PAGE), None);
             }
@@ -317,9 +319,7 @@ impl<'a> WorkloadBuilder<'a> {
                 self.push(ReplayRequest::Attempt { size, route });
             }
             // A request that only probed for memory was never alive, but it did empty the cache.
-            Some(RequestRoute { cache, .. }) => {
-                self.push(ReplayRequest::EmptyCache { cache, pool: None })
-            }
+            Some(route) => self.push(ReplayRequest::EmptyCache { cache: route.cache, pool: None }),
             None => {}
         }
     }
@@ -346,15 +346,13 @@ impl<'a> WorkloadBuilder<'a> {
                 if self.is_torch(cache) && is_placed_by_driver(object) {
                     let pool = object.private_pool().and_then(number_of);
                     let route = RequestRoute { cache, stream: object.stream, pool };
-                    let extent = object.extent();
-                    segments
-                        .insert(object.id, InitialSegment { extent, route, blocks: Vec::new() });
+                    let segment =
+                        InitialSegment { extent: object.extent(), route, blocks: Vec::new() };
+                    segments.insert(object.id, segment);
                 }
             }
         }
-        let mut segments: Vec<_> = segments.into_values().collect();
-        segments.sort_by_key(|segment| std::cmp::Reverse(segment.extent.start));
-        for segment in segments {
+        for segment in segments.into_values().sorted_by_key(|it| Reverse(it.extent.start)) {
             self.workload.caches[usize::from(segment.route.cache)].initial_segments.push(segment);
         }
         self.workload.restated = self.workload.requests.len();
@@ -375,10 +373,8 @@ impl<'a> WorkloadBuilder<'a> {
                     self.change_object(id, old, new);
                 }
                 Change::Pool(pool) => self.note_pool(pool),
-                Change::PoolGone(pool) => {
-                    if let Some(&cache) = self.caches.get(pool) {
-                        self.push(ReplayRequest::ShutDown { cache });
-                    }
+                Change::PoolGone(pool) if let Some(&cache) = self.caches.get(pool) => {
+                    self.push(ReplayRequest::ShutDown { cache });
                 }
                 Change::Step(step) => self.end_step(step),
                 Change::Oom(retry) if retry.recovered => self.retry_origin = Some(retry.origin),

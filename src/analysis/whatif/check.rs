@@ -1,10 +1,10 @@
 //! Checks that a replay under the recorded settings reproduces the recording.
 
-use gpumem_core::model::{Bytes, TorchSettings};
+use gpumem_core::model::Bytes;
 use gpumem_driver::allocators::TieBreak;
 
 use super::replay::{ReplayEnvironment, ReplayOutcome};
-use super::workload::{AllocatorSetup, Workload, WorkloadDetail};
+use super::workload::{Workload, WorkloadDetail};
 
 /// A replay does not reproduce the run if its peak differs from the recorded one by more than this
 /// share.
@@ -24,18 +24,13 @@ impl<'a> ReplayCheck<'a> {
     /// ways of breaking ties are tried, and the closer one is kept.
     pub fn of(workload: &'a Workload) -> Self {
         let setup = &workload.caches[0].setup;
+        let bounds = workload.bounds;
         let with = |tie_break| {
-            let stage = ReplayEnvironment {
-                workload,
-                bounds: workload.bounds,
-                tie_break,
-                keeps_limits: true,
-            };
-            Self { environment: stage, baseline: stage.replay(0, setup) }
+            let environment = ReplayEnvironment { workload, bounds, tie_break, keeps_limits: true };
+            Self { environment, baseline: environment.replay(0, setup) }
         };
         let older = with(TieBreak::LowestAddress);
-        let has_ties = matches!(setup, AllocatorSetup::Torch { conf, .. }
-            if !TorchSettings::parse_lenient(conf).0.expandable);
+        let has_ties = setup.conf().is_some() && !setup.is_expandable();
         let is_exact = older.baseline.has_recorded_addresses && older.reproduces();
         if is_exact || !has_ties || workload.detail != WorkloadDetail::History {
             return older;
@@ -58,11 +53,8 @@ impl<'a> ReplayCheck<'a> {
     }
 
     fn ends_alike(&self) -> bool {
-        if self.environment.workload.failure.is_some() {
-            self.baseline.repeats_failure
-        } else {
-            self.baseline.fits
-        }
+        let has_failed = self.environment.workload.failure.is_some();
+        if has_failed { self.baseline.repeats_failure } else { self.baseline.fits }
     }
 
     /// Whether the replay ends as the run did and nearly matches its peak, so that replays of other
@@ -85,16 +77,11 @@ impl<'a> ReplayCheck<'a> {
             (false, _) => " It fails where the run did not.",
         };
         let (mine, theirs) = self.baseline.peak_committed.format_distinct(recorded);
-        if self.error().is_zero() {
-            format!(
-                "Under the recorded settings the replay matches the recorded peak to the byte \
-                 ({mine}).{ending}"
-            )
+        let result = if self.error().is_zero() {
+            format!("matches the recorded peak to the byte ({mine})")
         } else {
-            format!(
-                "Under the recorded settings the replay peaks at {mine}, against {theirs} \
-                 recorded.{ending}"
-            )
-        }
+            format!("peaks at {mine}, against {theirs} recorded")
+        };
+        format!("Under the recorded settings the replay {result}.{ending}")
     }
 }

@@ -14,11 +14,8 @@ const NEARLY_ALL: f64 = 0.985;
 pub fn with_fraction(gpu: Bytes, fraction: XlaFraction, preallocates: bool) -> AllocatorSetup {
     let start = gpu.scaled(fraction.start).round_up(PAGE);
     let cap = gpu.scaled(fraction.cap).round_down(PAGE);
-    AllocatorSetup::Xla {
-        limit: Some(start.max(cap)),
-        start: (start < cap).then_some(start),
-        preallocates,
-    }
+    let limit = Some(start.max(cap));
+    AllocatorSetup::Xla { limit, start: (start < cap).then_some(start), preallocates }
 }
 
 /// The inverse of `with_fraction`. It aims half a page lower, since XLA rounds up.
@@ -33,12 +30,11 @@ pub fn fraction_of(setup: &AllocatorSetup, gpu: Bytes) -> XlaFraction {
     }
 }
 
-/// The environment variable and its value that set this fraction, to so many decimals.
-pub fn assignment(
-    fraction: XlaFraction,
-    usual: FractionVariable,
-    decimals: usize,
-) -> (String, String) {
+/// An environment variable and its value.
+pub type Assignment = (String, String);
+
+/// Returns the environment variable and value that set this fraction, to so many decimals.
+pub fn assignment(fraction: XlaFraction, usual: FractionVariable, decimals: usize) -> Assignment {
     let flag = FractionVariable::Flag;
     if fraction.grows() || usual == flag {
         (XlaSettings::FLAGS.into(), format!("{flag}={fraction:.decimals$}"))

@@ -1,13 +1,11 @@
 //! Works out what bounded a recorded run: its allocators' own limits, and the room that the GPU had
 //! for them.
 
-use gpumem_core::model::{
-    Bytes, EventId, ObjectKind, Oom, Pool, PoolKind, ProcessLimit, TorchSettings, UsageCategory,
-};
+use gpumem_core::model::{Bytes, EventId, ObjectKind, Oom, Pool, PoolKind, UsageCategory};
 use gpumem_core::store::Track;
 
 use super::question::{AskedSettings, WhatIfQuestion};
-use super::workload::{AllocatorSetup, MemoryBounds, SampledOverhead, Workload};
+use super::workload::{AllocatorSetup, MemoryBounds, SampledOverhead, Workload, torch_fraction};
 use crate::oom::{DRIVER_SLACK, OomCase, position_of_state};
 use crate::query::account;
 
@@ -42,13 +40,9 @@ fn room_at(track: &Track, id: EventId, oom: &Oom, has_pools: bool) -> Option<Byt
     let case = OomCase::new(oom, None);
     let free = oom.device_free?;
     let was_near_miss =
-        |needed: &Bytes| !case.is_at_limit() && (*needed..*needed + DRIVER_SLACK).contains(&free);
-    Some(
-        held + case
-            .needed()
-            .filter(was_near_miss)
-            .map_or(free, |needed| needed.saturating_sub(Bytes(1))),
-    )
+        |&it: &Bytes| !case.is_at_limit() && (it..it + DRIVER_SLACK).contains(&free);
+    let missed = case.needed().filter(was_near_miss);
+    Some(held + missed.map_or(free, |needed| needed.saturating_sub(Bytes(1))))
 }
 
 /// Returns the GPU's size and the room on it. `witness` is an OOM, which shows the room to the
@@ -61,14 +55,12 @@ pub fn bounds(track: &Track, witness: Option<(EventId, &Oom)>, has_pools: bool) 
         let sampled = track.latest().reading().device_total;
         return MemoryBounds { room, gpu: sampled.or(track.info.device_total).or(of_witness) };
     }
-    let live_set =
-        track.live_set_at(witness.map_or(track.end(), |(at, _)| position_of_state(track, at)));
+    let position = witness.map_or(track.end(), |(at, _)| position_of_state(track, at));
+    let live_set = track.live_set_at(position);
     let moment = track.moment(&live_set);
     let gpu = moment.device_total().or(of_witness);
-    MemoryBounds {
-        room: room.or_else(|| Some(gpu?.saturating_sub(moment.step()?.reading.context?))),
-        gpu,
-    }
+    let room = room.or_else(|| Some(gpu?.saturating_sub(moment.step()?.reading.context?)));
+    MemoryBounds { room, gpu }
 }
 
 fn sampled_overhead(track: &Track, position: EventId) -> Option<SampledOverhead> {
@@ -90,15 +82,13 @@ impl Workload {
             return;
         }
         let held = track.highest().committed;
-        let left_of =
-            |total: Bytes, taken: Bytes| total.saturating_sub(taken + DRIVER_SLACK).max(held);
+        let left_of = |all: Bytes, taken: Bytes| all.saturating_sub(taken + DRIVER_SLACK).max(held);
         let on_gpu = self.bounds.gpu.zip(self.sampled_overhead);
         let on_gpu = on_gpu.map(|(gpu, it)| left_of(gpu, it.overhead + it.others));
         // A limit that the run went on to exceed is dropped from later samples.
         let limit = track.samples().last().and_then(|last| last.reading.process_limit);
-        let limit = limit.map(ProcessLimit::room);
         let overhead = self.sampled_overhead.map(|it| it.overhead).unwrap_or_default();
-        let under_limit = limit.map(|limit| left_of(limit, overhead));
+        let under_limit = limit.map(|limit| left_of(limit.room(), overhead));
         let room = self.bounds.room.or(on_gpu);
         self.has_process_limit = under_limit.is_some_and(|it| room.is_none_or(|room| it < room));
         self.bounds.room = if self.has_process_limit { under_limit } else { room };
@@ -107,7 +97,7 @@ impl Workload {
     /// Returns PyTorch's limit under the question. A limit that the program sets by a call applies
     /// whatever the environment says, as a share of whichever GPU it runs on.
     pub fn torch_limit(&self, question: &WhatIfQuestion) -> Option<Bytes> {
-        let has_fraction = |conf: &str| TorchSettings::parse_lenient(conf).0.fraction.is_some();
+        let has_fraction = |conf| torch_fraction(conf).is_some();
         let AllocatorSetup::Torch { conf, limit: Some(limit) } = &self.caches[0].setup else {
             return question.limit;
         };
@@ -119,9 +109,7 @@ impl Workload {
             (Some(AskedSettings::Torch(asked)), _) if has_fraction(asked) => None,
             (_, None) => Some(*limit),
             (_, Some(_)) if self.has_inferred_limit => None,
-            (_, Some(other)) => {
-                self.bounds.gpu.map(|own| other.total.scaled(limit.fraction_of(own)))
-            }
+            (_, Some(gpu)) => self.bounds.gpu.map(|own| gpu.total.scaled(limit.fraction_of(own))),
         };
         question.limit.or(carried)
     }

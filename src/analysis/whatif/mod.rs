@@ -27,8 +27,9 @@ pub(super) use self::replay::{ReplayEnvironment, ReplayOutcome, ReplayStep};
 use self::search::SettingsSearch;
 pub(super) use self::workload::{
     AllocatorSetup, MemoryBounds, ReplayRequest, RequestRoute, Workload, WorkloadDetail,
+    torch_fraction,
 };
-use crate::oom::{OomCase, cause_at, is_survived, main_failure, main_track, position_of_state};
+use crate::oom::{cause_at, is_survived, main_failure, main_track, position_of_state};
 
 /// The longest track for which a printed report searches for a saving. The replays take up to 0.1 s
 /// at this length.
@@ -37,10 +38,8 @@ const MAX_EVENTS_FOR_SAVING: usize = 50_000;
 /// Whether the request would not fit even if no byte were idle or lost to rounding.
 fn is_hopeless(track: &Track, id: EventId, oom: &Oom) -> bool {
     let totals = track.totals_at(position_of_state(track, id));
-    let case = OomCase::new(oom, None);
-    let within_reach =
-        case.device_free.map(|free| free + totals.committed.saturating_sub(totals.requested));
-    case.requested.zip(within_reach).is_some_and(|(request, reach)| request > reach)
+    let waste = totals.committed.saturating_sub(totals.requested);
+    oom.requested.zip(oom.device_free).is_some_and(|(request, free)| request > free + waste)
 }
 
 /// What the usual settings make of the failure at `id`.
@@ -52,9 +51,8 @@ pub fn trial(track: &Track, id: EventId) -> FixSearch {
         _ => {
             let Ok(workload) = Workload::of(track, Some(id)) else { return FixSearch::NoHistory };
             let check = ReplayCheck::of(&workload);
-            let search =
-                || SettingsSearch::on(check.environment, &workload.caches[0].setup).trial(check);
-            SettingsSearch::untrusted_trial(check).unwrap_or_else(search)
+            let search = || SettingsSearch::on(check.environment, &workload.caches[0].setup);
+            SettingsSearch::untrusted_trial(check).unwrap_or_else(|| search().trial(check))
         }
     }
 }
@@ -72,38 +70,35 @@ fn failure_to_get_past(track: &Track) -> Option<EventId> {
 /// Answers a what-if question about one track.
 pub fn answer(
     history: &History,
-    run: usize,
+    track_number: usize,
     question: &WhatIfQuestion,
 ) -> Result<WhatIfReport, WhatIfError> {
-    let track = history.tracks.get(run).ok_or(WhatIfError::NoTrack)?;
+    let track = history.tracks.get(track_number).ok_or(WhatIfError::NoTrack)?;
     let mut workload = Workload::of(track, failure_to_get_past(track))?;
-    let tracks = history.tracks.len();
-    if tracks > 1 {
-        let caveat =
-            format!("This replays track {} of {tracks} only. {}", run + 1, track.info.title());
+    if let tracks @ 2.. = history.tracks.len() {
+        let (shown, title) = (track_number + 1, track.info.title());
+        let caveat = format!("This replays track {shown} of {tracks} only. {title}");
         workload.caveats.push(caveat.trim_end().into());
     }
     workload.caches[0].xla.variable = xla::settings(&workload, question).variable;
     let question = question.resolve_share(workload.bounds.gpu)?;
     // A script has just run on the named GPU, under its own limits, so its recorded bounds apply.
-    let is_own = |gpu: &TargetGpu| {
-        track.info.covers.is_rerunnable() && track.info.device_total == Some(gpu.total)
-    };
-    let gpu = question.gpu.filter(|gpu| !is_own(gpu));
+    let own = track.info.device_total.filter(|_| track.info.covers.is_rerunnable());
+    let gpu = question.gpu.filter(|gpu| Some(gpu.total) != own);
     answer::compare(&workload, &WhatIfQuestion { gpu, ..question })
 }
 
 /// Describes what another setting would save the history's main track, if that is quick to find and
 /// notable.
 pub fn saving(history: &History) -> Option<String> {
-    let run = main_track(history)?;
-    let track = &history.tracks[run];
+    let number = main_track(history)?;
+    let track = &history.tracks[number];
     let is_quick =
         !track.info.covers.is_rerunnable() && track.events_in_memory() <= MAX_EVENTS_FOR_SAVING;
     if !is_quick || failure_to_get_past(track).is_some() {
         return None;
     }
-    answer(history, run, &WhatIfQuestion::default()).ok()?.saving
+    answer(history, number, &WhatIfQuestion::default()).ok()?.saving
 }
 
 #[cfg(test)]

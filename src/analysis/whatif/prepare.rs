@@ -6,14 +6,15 @@ use std::ops::Range;
 
 use gpumem_core::model::{
     AllocatorLimit, Bytes, Change, EventId, FastMap, Framework, GIB, ObjectId, Oom, OomCoverage,
-    Pool, PoolKind, RequestedResource, Symbol, TimeCoverage, TorchSettings, XlaFraction,
-    XlaSettings, text,
+    Pool, PoolKind, RequestedResource, Symbol, TimeCoverage, XlaFraction, XlaSettings, text,
 };
 use gpumem_core::store::Track;
 
 use super::builder::WorkloadBuilder;
 use super::error::WhatIfError;
-use super::workload::{AllocatorSetup, RecordedCache, RequestRoute, Workload, WorkloadDetail};
+use super::workload::{
+    AllocatorSetup, RecordedCache, RequestRoute, Workload, WorkloadDetail, torch_fraction,
+};
 use super::{limits, xla};
 use crate::oom::{OomCase, position_of_state, with_case};
 
@@ -77,10 +78,8 @@ fn cache(setup: AllocatorSetup) -> RecordedCache {
 
 fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedCache {
     let preallocates = !pool.tuning.grows_on_demand;
-    let mut xla = XlaSettings {
-        preallocates: Some(preallocates),
-        ..XlaSettings::parse_lenient(&pool.settings)
-    };
+    let mut xla = XlaSettings::parse_lenient(&pool.settings);
+    xla.preallocates = Some(preallocates);
     let share = limit.zip(gpu).map(|(limit, gpu)| limit.fraction_of(gpu));
     if share > Some(MORE_THAN_FIXED_DEFAULT) {
         xla.fraction.get_or_insert(XlaFraction::GROWING_DEFAULT);
@@ -92,13 +91,8 @@ fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedC
     RecordedCache { xla, ..cache(AllocatorSetup::Xla { limit, start, preallocates }) }
 }
 
-fn cache_of(
-    track: &Track,
-    pool: &Pool,
-    failure: Option<EventId>,
-    gpu: Option<Bytes>,
-) -> RecordedCache {
-    let limit = limits::limit_of(track, pool, failure);
+fn cache_of(track: &Track, pool: &Pool, oom: Option<EventId>, gpu: Option<Bytes>) -> RecordedCache {
+    let limit = limits::limit_of(track, pool, oom);
     let sets_limit = |change: &Change| matches!(change, Change::Pool(it) if it.name == pool.name && it.limit.is_some());
     let cache = match pool.kind {
         PoolKind::Xla => xla_cache(pool, limit, gpu),
@@ -134,13 +128,13 @@ fn assumed_cache(track: &Track, failure: Option<&Oom>) -> RecordedCache {
 /// script's stretch ends at its OOM, because after that it skips every command on the missing
 /// block.
 fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
-    let with_failure = failure.and_then(|id| track.detailed_ranges().find(|it| it.contains(&id)));
-    let with_failure = with_failure.zip(failure).map(|(stretch, id)| {
-        match track.info.covers.advances_by_command() {
-            true => stretch.start..position_of_state(track, id).min(stretch.end),
-            false => stretch,
-        }
-    });
+    let mut with_failure =
+        failure.and_then(|id| track.detailed_ranges().find(|it| it.contains(&id)));
+    if let Some((stretch, id)) = with_failure.as_mut().zip(failure)
+        && track.info.covers.advances_by_command()
+    {
+        stretch.end = position_of_state(track, id).min(stretch.end);
+    }
     let with_peak = || {
         let peak = (track.evicted() > 0).then(|| track.peak_position())?;
         track.detailed_ranges().find(|it| it.start <= peak && peak <= it.end)
@@ -154,11 +148,9 @@ fn read_totals(builder: &mut WorkloadBuilder, peak: Option<Bytes>, failure: Opti
         builder.alloc(STAND_IN, peak, RequestRoute::default());
         builder.free(STAND_IN);
     }
-    if let Some(oom) = failure
-        && let Some(size) = oom.requested
-    {
-        let in_use = oom.allocator.as_ref().and_then(|state| state.used);
-        builder.add_oom(in_use.unwrap_or_default() + size, Some(RequestRoute::default()));
+    if let Some(Oom { requested: Some(size), allocator, .. }) = failure {
+        let in_use = allocator.as_ref().and_then(|state| state.used);
+        builder.add_oom(in_use.unwrap_or_default() + *size, Some(RequestRoute::default()));
     }
 }
 
@@ -252,22 +244,13 @@ impl Workload {
     /// lowest limit that the run could have had is the most that it ever held.
     fn infer_limit(&mut self, oom: Option<&Oom>, has_retried: bool, peak: Bytes) {
         let is_unexplained = match oom.map(|oom| OomCase::new(oom, None)) {
-            Some(case) => {
-                case.pool.limit == AllocatorLimit::Unrecorded && case.has_room() == Some(true)
-            }
+            Some(it) => it.pool.limit == AllocatorLimit::Unrecorded && it.has_room() == Some(true),
             None => has_retried && self.bounds.room.is_none(),
         };
-        let RecordedCache {
-            setup: AllocatorSetup::Torch { conf, limit },
-            recorded_peak: Some(_),
-            ..
-        } = &mut self.caches[0]
-        else {
-            return;
-        };
-        let is_stated =
-            TorchSettings::parse_lenient(conf).0.fraction.and(self.bounds.gpu).is_some();
-        if is_unexplained && limit.is_none() && !is_stated {
+        let RecordedCache { setup, recorded_peak, .. } = &mut self.caches[0];
+        let AllocatorSetup::Torch { conf, limit: limit @ None } = setup else { return };
+        let is_stated = torch_fraction(conf).and(self.bounds.gpu).is_some();
+        if is_unexplained && recorded_peak.is_some() && !is_stated {
             *limit = Some(peak);
             self.has_inferred_limit = true;
             self.caveats.push(format!(
@@ -284,11 +267,8 @@ impl Workload {
             caveat("This snapshot has no history, so settings cannot be ranked.");
         } else if track.evicted() > 0 {
             let landmark = if failure.is_some() { "failure" } else { "peak" };
-            let whole = if track.stored_at.is_some() {
-                " `gpumem-tui whatif` replays them all."
-            } else {
-                ""
-            };
+            let is_stored = track.stored_at.is_some();
+            let whole = if is_stored { " `gpumem-tui whatif` replays them all." } else { "" };
             caveat(&format!(
                 "Only {} of {} events are replayed, round the {landmark}. Over the others a \
                  setting may do better or worse.{whole}",

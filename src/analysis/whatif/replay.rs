@@ -69,6 +69,9 @@ impl ReplayAllocator {
 
 /// A replay in progress: the driver, the allocators, and their live blocks.
 struct ReplayState<'a> {
+    workload: &'a Workload,
+    /// The index of the cache whose setup is varied.
+    varied: u16,
     driver: ReplayDriver<'a>,
     allocators: Vec<ReplayAllocator>,
     /// Where each live block is.
@@ -83,11 +86,10 @@ struct ReplayState<'a> {
 impl ReplayState<'_> {
     fn allocate(&mut self, size: Bytes, route: RequestRoute) -> Result<Extent, DriverError> {
         let stream = Handle(route.stream.into());
+        let driver = &mut self.driver;
         match &mut self.allocators[usize::from(route.cache)] {
-            ReplayAllocator::Torch(cache) => {
-                cache.allocate_in(&mut self.driver, size, stream, route.pool)
-            }
-            ReplayAllocator::Xla(pool) => pool.allocate(&mut self.driver, size, stream),
+            ReplayAllocator::Torch(cache) => cache.allocate_in(driver, size, stream, route.pool),
+            ReplayAllocator::Xla(pool) => pool.allocate(driver, size, stream),
         }
     }
 
@@ -98,11 +100,7 @@ impl ReplayState<'_> {
 
     /// Tries the request that failed in the recording, and frees it again. Returns the memory left
     /// beside it once the cache has released all that it can.
-    fn serve_oom_request(
-        &mut self,
-        size: Bytes,
-        route: Option<RequestRoute>,
-    ) -> Result<Bytes, DriverError> {
+    fn try_oom(&mut self, size: Bytes, route: Option<RequestRoute>) -> Result<Bytes, DriverError> {
         let Some(route) = route else {
             self.driver.take(size)?;
             let spare = self.driver.free;
@@ -124,13 +122,13 @@ impl ReplayState<'_> {
         Ok(ceiling.saturating_sub(taken.unwrap_or_default()))
     }
 
-    fn serve(&mut self, request: ReplayRequest, varied: u16) -> Result<(), DriverError> {
+    fn serve(&mut self, request: ReplayRequest) -> Result<(), DriverError> {
         match request {
             ReplayRequest::Alloc { slot, size, route } => {
                 let block = self.allocate(size, route)?;
                 self.slots[slot as usize] = (block, route);
                 self.checksum = with_address(self.checksum, block.start);
-                self.outcome.allocations += u64::from(route.cache == varied);
+                self.outcome.allocations += u64::from(route.cache == self.varied);
             }
             ReplayRequest::Free { slot } => {
                 let (block, route) = self.slots[slot as usize];
@@ -157,8 +155,8 @@ impl ReplayState<'_> {
             }
             ReplayRequest::Oom { size, route } => {
                 let peak_before = self.outcome.peak_committed;
-                self.outcome.spare = self.serve_oom_request(size, route).ok();
-                if route.is_none_or(|route| route.cache != varied) {
+                self.outcome.spare = self.try_oom(size, route).ok();
+                if route.is_none_or(|route| route.cache != self.varied) {
                     self.outcome.peak_committed = peak_before;
                 } else {
                     self.outcome.allocations += u64::from(self.outcome.spare.is_some());
@@ -166,9 +164,7 @@ impl ReplayState<'_> {
                 self.outcome.repeats_failure = self.outcome.spare.is_none();
                 self.outcome.spare.ok_or(DriverError::OUT_OF_MEMORY)?;
             }
-            ReplayRequest::Attempt { size, route } => {
-                let _ = self.allocate(size, route);
-            }
+            ReplayRequest::Attempt { size, route } => _ = self.allocate(size, route),
             ReplayRequest::OptionalAlloc { slot, size, route } => {
                 self.slots[slot as usize] = (self.allocate(size, route).unwrap_or_default(), route);
             }
@@ -186,8 +182,7 @@ impl ReplayState<'_> {
         }
         let ceiling = torch.cap().map_or(self.driver.free, |cap| cap.min(self.driver.free));
         let mut segments: Vec<_> = cache.initial_segments.iter().collect();
-        let fit =
-            |all: &[&InitialSegment]| all.iter().map(|it| it.extent.size).sum::<Bytes>() <= ceiling;
+        let fit = |all: &[&InitialSegment]| ceiling >= all.iter().map(|it| it.extent.size).sum();
         if !fit(&segments) {
             segments.retain(|segment| !segment.blocks.is_empty() || segment.route.pool.is_some());
         }
@@ -206,12 +201,8 @@ impl ReplayState<'_> {
         Ok(true)
     }
 
-    fn serve_all(
-        &mut self,
-        workload: &Workload,
-        varied: u16,
-        mut watch: impl FnMut(ReplayStep),
-    ) -> Result<(), DriverError> {
+    fn serve_all(&mut self, mut watch: impl FnMut(ReplayStep)) -> Result<(), DriverError> {
+        let Self { workload, varied, .. } = *self;
         let mut is_restored = Vec::new();
         for (number, cache) in workload.caches.iter().enumerate() {
             is_restored.push(self.restore(number, cache)?);
@@ -227,19 +218,13 @@ impl ReplayState<'_> {
                     self.outcome.allocations += u64::from(route.cache == varied);
                     Ok(())
                 }
-                _ => self.serve(request, varied),
+                _ => self.serve(request),
             };
             // A request that fails may still have raised the peak.
             let allocator = self.allocators[usize::from(varied)].allocator();
             self.outcome.peak_committed = self.outcome.peak_committed.max(allocator.committed());
-            let has_failed = served.is_err();
-            watch(ReplayStep {
-                request,
-                has_failed,
-                slots: &self.slots,
-                allocator,
-                free: self.driver.free,
-            });
+            let (has_failed, free) = (served.is_err(), self.driver.free);
+            watch(ReplayStep { request, has_failed, slots: &self.slots, allocator, free });
             served?;
         }
         Ok(())
@@ -252,11 +237,8 @@ impl ReplayEnvironment<'_> {
         match setup {
             AllocatorSetup::Torch { conf, limit } => {
                 let (settings, _) = TorchSettings::parse_lenient(conf);
-                let cache = TorchAllocator::new(
-                    settings,
-                    gpu.or(room).unwrap_or(FALLBACK_GPU_SIZE),
-                    *limit,
-                );
+                let total = gpu.or(room).unwrap_or(FALLBACK_GPU_SIZE);
+                let cache = TorchAllocator::new(settings, total, *limit);
                 ReplayAllocator::Torch(Box::new(cache.with_tie_break(self.tie_break)))
             }
             &AllocatorSetup::Xla { limit: Some(limit), start: Some(start), .. } => {
@@ -300,21 +282,21 @@ impl ReplayEnvironment<'_> {
         let workload = self.workload;
         let caches = workload.caches.iter().enumerate();
         let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
-        let heeds_program = setups
-            .clone()
-            .zip(&workload.caches)
-            .map(|(setup, cache)| self.keeps_limits && setup.limit() == cache.setup.limit());
+        let obeys = |(setup, cache): (&AllocatorSetup, &RecordedCache)| {
+            self.keeps_limits && setup.limit() == cache.setup.limit()
+        };
         let mut replay = ReplayState {
+            workload,
+            varied: varied as u16,
             driver: ReplayDriver::new(self.bounds.room, &workload.segment_calls),
-            obeys_set_limit: heeds_program.collect(),
+            obeys_set_limit: setups.clone().zip(&workload.caches).map(obeys).collect(),
             allocators: setups.map(|setup| self.new_allocator(setup)).collect(),
             slots: vec![Default::default(); workload.slots],
             outside: Bytes::ZERO,
             checksum: 0,
             outcome: ReplayOutcome::default(),
         };
-        let fits = replay.serve_all(workload, varied as u16, watch).is_ok()
-            && (varied != 0 || self.holds_live_peak(setup));
+        let fits = replay.serve_all(watch).is_ok() && (varied != 0 || self.holds_live_peak(setup));
         ReplayOutcome {
             fits,
             // A setting does not count as a fix if it fails at a later request that succeeded in

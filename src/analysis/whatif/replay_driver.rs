@@ -35,7 +35,7 @@ impl<'a> ReplayDriver<'a> {
     }
 
     /// Takes a segment that was there before the replay.
-    pub fn restore(&mut self, segment: Extent) -> Result<u64, DriverError> {
+    pub fn restore(&mut self, segment: Extent) -> Result<(), DriverError> {
         self.segments.insert(segment.start, segment.size);
         self.take(segment.size)
     }
@@ -61,12 +61,12 @@ impl<'a> ReplayDriver<'a> {
         self.free += self.segments.remove(&start).unwrap_or_default();
     }
 
-    pub fn take(&mut self, size: Bytes) -> Result<u64, DriverError> {
+    pub fn take(&mut self, size: Bytes) -> Result<(), DriverError> {
         if size > self.free {
             return Err(DriverError::OUT_OF_MEMORY);
         }
         self.free -= size;
-        Ok(0)
+        Ok(())
     }
 }
 
@@ -77,23 +77,18 @@ impl Driver for ReplayDriver<'_> {
                 self.take(size)?;
                 let start = self.place(size);
                 self.segments.insert(start, size);
-                Ok(start.0)
+                return Ok(start.0);
             }
-            Call::Free(start) => {
-                self.release(start);
-                Ok(0)
-            }
+            Call::Free(start) => self.release(start),
             Call::Reserve(size) => {
                 let start = self.next_reservation;
                 self.next_reservation = start + size;
-                Ok(start.0)
+                return Ok(start.0);
             }
-            Call::Map(extent) => self.take(extent.size),
-            Call::Unmap(extent) => {
-                self.free += extent.size;
-                Ok(0)
-            }
-            _ => Ok(0),
+            Call::Map(extent) => self.take(extent.size)?,
+            Call::Unmap(extent) => self.free += extent.size,
+            _ => {}
         }
+        Ok(0)
     }
 }

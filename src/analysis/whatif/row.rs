@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 
 use gpumem_core::model::{AllocConfVariable, Bytes, SettingsFix, WhatIfVariant, XlaSettings};
 
-use super::fraction::{assignment, fraction_of};
+use super::fraction::{Assignment, assignment, fraction_of};
 use super::replay::{ReplayEnvironment, ReplayOutcome};
-use super::workload::AllocatorSetup;
+use super::workload::{AllocatorSetup, RecordedCache};
 
 /// One row of a what-if's table: a setup of one cache, and the outcome of replaying the workload
 /// with it.
 #[derive(Clone)]
-pub struct WhatIfRow {
+pub struct WhatIfRow<'a> {
+    pub environment: ReplayEnvironment<'a>,
     /// The index of the varied cache among the workload's caches.
     pub cache: usize,
     pub setup: AllocatorSetup,
@@ -22,16 +23,14 @@ pub struct WhatIfRow {
 
 /// Quotes a value for a shell, if it needs quoting.
 fn quoted(value: &str) -> String {
-    if value.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c)) {
-        value.into()
-    } else {
-        format!("'{}'", value.replace('\'', r"'\''"))
-    }
+    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "_:,.".contains(c));
+    if is_plain { value.into() } else { format!("'{}'", value.replace('\'', r"'\''")) }
 }
 
-impl WhatIfRow {
-    pub fn of(environment: ReplayEnvironment, cache: usize, setup: AllocatorSetup) -> Self {
-        Self { cache, outcome: environment.replay(cache, &setup), setup, smallest_limit: None }
+impl<'a> WhatIfRow<'a> {
+    pub fn of(environment: ReplayEnvironment<'a>, cache: usize, setup: AllocatorSetup) -> Self {
+        let outcome = environment.replay(cache, &setup);
+        Self { environment, cache, setup, outcome, smallest_limit: None }
     }
 
     /// Returns the sort key. Rows that fit come first, and after an OOM the best leaves the most
@@ -45,39 +44,29 @@ impl WhatIfRow {
         self.setup.limit()
     }
 
-    fn recorded<'a>(&self, environment: ReplayEnvironment<'a>) -> &'a AllocatorSetup {
-        &environment.workload.caches[self.cache].setup
+    /// Returns the varied cache as it was recorded.
+    pub fn recorded(&self) -> &'a RecordedCache {
+        &self.environment.workload.caches[self.cache]
     }
 
     /// Returns the environment variable and value that differ from the recorded setup. Returns
     /// `None` if the only difference is a limit that the program set by a call.
-    fn assignment(&self, environment: ReplayEnvironment) -> Option<(String, String)> {
-        match (&self.setup, self.recorded(environment)) {
-            (AllocatorSetup::Torch { conf, .. }, AllocatorSetup::Torch { conf: own, .. })
-                if conf == own =>
-            {
-                None
-            }
-            (AllocatorSetup::Torch { conf, .. }, _) => {
-                Some((AllocConfVariable::Cuda.to_string(), conf.clone()))
-            }
-            (
-                AllocatorSetup::Xla { preallocates, .. },
-                AllocatorSetup::Xla { preallocates: own, .. },
-            ) if preallocates != own => {
-                Some((XlaSettings::PREALLOCATE.into(), preallocates.to_string()))
-            }
-            (AllocatorSetup::Xla { .. }, _) => {
-                let variable =
-                    environment.workload.caches[self.cache].xla.variable.unwrap_or_default();
-                let fraction = fraction_of(&self.setup, environment.bounds.gpu?);
-                Some(assignment(fraction, variable, 2))
-            }
+    fn assignment(&self) -> Option<Assignment> {
+        let RecordedCache { setup: own, xla, .. } = self.recorded();
+        if let Some(conf) = self.setup.conf() {
+            let is_changed = own.conf() != Some(conf);
+            return is_changed.then(|| (AllocConfVariable::Cuda.to_string(), conf.into()));
         }
+        let preallocates = self.setup.preallocates();
+        if own.is_xla() && own.preallocates() != preallocates {
+            return Some((XlaSettings::PREALLOCATE.into(), preallocates.to_string()));
+        }
+        let fraction = fraction_of(&self.setup, self.environment.bounds.gpu?);
+        Some(assignment(fraction, xla.variable.unwrap_or_default(), 2))
     }
 
-    pub fn line_to_paste(&self, environment: ReplayEnvironment) -> Option<String> {
-        let (variable, value) = self.assignment(environment)?;
+    pub fn line_to_paste(&self) -> Option<String> {
+        let (variable, value) = self.assignment()?;
         Some(match value.as_str() {
             "" => format!("unset {variable}"),
             flag if variable == XlaSettings::FLAGS => {
@@ -87,26 +76,16 @@ impl WhatIfRow {
         })
     }
 
-    pub fn conf(&self) -> Option<&str> {
-        if let AllocatorSetup::Torch { conf, .. } = &self.setup { Some(conf) } else { None }
-    }
-
     /// Describes the row as a fix for the OOM, or returns `None` if it did not get past it.
-    pub fn as_fix(
-        &self,
-        environment: ReplayEnvironment,
-        rows: &[WhatIfRow],
-    ) -> Option<SettingsFix> {
+    pub fn as_fix(&self, rows: &[Self]) -> Option<SettingsFix> {
         let spare = self.outcome.spare?;
-        let mut change = match self.assignment(environment) {
+        let mut change = match self.assignment() {
             Some((variable, value)) if value.is_empty() => format!("Unset {variable}"),
-            Some((variable, flag)) if variable == XlaSettings::FLAGS => {
-                format!("Add {flag} to {variable}")
-            }
+            Some((name, flag)) if name == XlaSettings::FLAGS => format!("Add {flag} to {name}"),
             Some((variable, value)) => format!("Set {variable}={}", quoted(&value)),
             None => "Raise or remove the limit of set_per_process_memory_fraction".into(),
         };
-        if let Some(pool) = &environment.workload.caches[self.cache].pool_name {
+        if let Some(pool) = &self.recorded().pool_name {
             change += &format!(" (here, an option of `pool {pool}`)");
         }
         let is_alternative = |row: &&WhatIfRow| {
@@ -114,23 +93,18 @@ impl WhatIfRow {
                 && row.setup != self.setup
                 && row.outcome.spare.is_some()
         };
-        let confs = rows.iter().filter(is_alternative).filter_map(WhatIfRow::conf);
+        let confs = rows.iter().filter(is_alternative).filter_map(|row| row.setup.conf());
         let named = confs.map(|conf| if conf.is_empty() { "the default settings" } else { conf });
         let alternatives = named.map(String::from).collect();
         Some(SettingsFix { change, spare, alternatives, has_no_limit: self.limit().is_none() })
     }
 
-    pub fn variant(&self, environment: ReplayEnvironment, recorded: bool) -> WhatIfVariant {
+    pub fn variant(&self, recorded: bool) -> WhatIfVariant {
         let ReplayOutcome { fits, allocations, retries, peak_committed, spare, .. } = self.outcome;
-        let conf = match &self.setup {
-            AllocatorSetup::Torch { conf, .. } => conf.clone(),
-            AllocatorSetup::Xla { .. } => self
-                .assignment(environment)
-                .map_or_else(String::new, |(variable, value)| format!("{variable}={value}")),
-        };
-        let caches = &environment.workload.caches;
+        let of_xla = || self.assignment().map(|(variable, value)| format!("{variable}={value}"));
+        let caches = &self.environment.workload.caches;
         WhatIfVariant {
-            conf,
+            conf: self.setup.conf().map(String::from).or_else(of_xla).unwrap_or_default(),
             limit: self.limit(),
             fits,
             allocations,

@@ -1,7 +1,7 @@
 //! Replays a workload under the usual allocator settings. Both an OOM's advice and `whatif` use the
 //! results.
 
-use gpumem_core::model::{Bytes, FixSearch, TorchSettings};
+use gpumem_core::model::FixSearch;
 
 use super::check::ReplayCheck;
 use super::replay::ReplayEnvironment;
@@ -15,35 +15,28 @@ const MAX_CACHES_VARIED: usize = 2;
 
 /// The results of replaying a workload under the usual allocator settings.
 #[derive(Default)]
-pub struct SettingsSearch {
-    pub rows: Vec<WhatIfRow>,
+pub struct SettingsSearch<'a> {
+    pub rows: Vec<WhatIfRow<'a>>,
     /// The best rows of each kind that get past the OOM, first choice first.
-    pub fixes: Vec<WhatIfRow>,
+    pub fixes: Vec<WhatIfRow<'a>>,
 }
 
 fn gets_past(row: &WhatIfRow) -> bool {
     row.outcome.spare.is_some()
 }
 
-impl SettingsSearch {
+impl<'a> SettingsSearch<'a> {
     /// Runs the search. `first` is the setup to start from for the first cache.
-    pub fn on(environment: ReplayEnvironment, first: &AllocatorSetup) -> Self {
+    pub fn on(environment: ReplayEnvironment<'a>, first: &AllocatorSetup) -> Self {
         let workload = environment.workload;
         let mut search = Self::default();
-        for (number, cache) in workload.caches.iter().enumerate().take(MAX_CACHES_VARIED) {
-            match if number == 0 { first } else { &cache.setup } {
-                AllocatorSetup::Torch { conf, limit } => {
-                    search.try_torch(environment, number, conf, *limit)
-                }
-                own @ AllocatorSetup::Xla { .. } => {
-                    let Some(gpu) = environment.bounds.gpu else { continue };
-                    search.try_xla(xla::FractionSearch {
-                        environment,
-                        cache: number,
-                        gpu,
-                        baseline: own,
-                    });
-                }
+        for (cache, recorded) in workload.caches.iter().enumerate().take(MAX_CACHES_VARIED) {
+            let baseline = if cache == 0 { first } else { &recorded.setup };
+            if baseline.is_xla() {
+                let Some(gpu) = environment.bounds.gpu else { continue };
+                search.try_xla(xla::FractionSearch { environment, cache, gpu, baseline });
+            } else if workload.detail != WorkloadDetail::FinalState {
+                search.try_torch(environment, cache, baseline);
             }
             if workload.failure.is_none() || !search.fixes.is_empty() {
                 break;
@@ -54,26 +47,19 @@ impl SettingsSearch {
 
     fn try_torch(
         &mut self,
-        environment: ReplayEnvironment,
+        environment: ReplayEnvironment<'a>,
         cache: usize,
-        conf: &str,
-        limit: Option<Bytes>,
+        own: &AllocatorSetup,
     ) {
-        if environment.workload.detail == WorkloadDetail::FinalState {
-            return;
-        }
-        let placings = torch::placement_rows(environment, cache, conf, limit);
+        let replay = |setup| WhatIfRow::of(environment, cache, setup);
+        let placings: Vec<_> = torch::placements(own).map(replay).collect();
         // Prefer expandable segments, which also serve later requests. Other settings get past one
         // request by a lucky layout.
-        let is_expandable = |row: &WhatIfRow| {
-            row.conf().is_some_and(|conf| TorchSettings::parse_lenient(conf).0.expandable)
-        };
         let passing = placings.iter().filter(|row| gets_past(row));
-        let best = passing.min_by_key(|row| (!is_expandable(row), row.rank()));
-        let unlimited = environment
-            .workload
-            .failure
-            .and_then(|_| torch::unlimited(environment, cache, conf, limit));
+        let best = passing.min_by_key(|row| (!row.setup.is_expandable(), row.rank()));
+        // Lifting the limit can be tried only against an OOM, and if the GPU's room is known.
+        let can_lift = environment.workload.failure.and(environment.bounds.room);
+        let unlimited = can_lift.and_then(|_| torch::unlimited(own)).map(replay);
         let mut fixes: Vec<_> = best.into_iter().chain(&unlimited).cloned().collect();
         fixes.retain(gets_past);
         fixes.sort_by_key(WhatIfRow::rank);
@@ -81,7 +67,7 @@ impl SettingsSearch {
         self.rows.extend(placings.into_iter().chain(unlimited));
     }
 
-    fn try_xla(&mut self, search: xla::FractionSearch) {
+    fn try_xla(&mut self, search: xla::FractionSearch<'a, '_>) {
         let workload = search.environment.workload;
         let smallest = search.smallest();
         if workload.failure.is_some() && workload.detail == WorkloadDetail::History {
@@ -104,9 +90,7 @@ impl SettingsSearch {
     }
 
     pub fn trial(&self, check: ReplayCheck) -> FixSearch {
-        let fixes = || {
-            self.fixes.iter().filter_map(|row| row.as_fix(check.environment, &self.rows)).collect()
-        };
+        let fixes = || self.fixes.iter().filter_map(|row| row.as_fix(&self.rows)).collect();
         Self::untrusted_trial(check).unwrap_or_else(|| FixSearch::Completed(fixes()))
     }
 

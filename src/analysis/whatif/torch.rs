@@ -5,7 +5,7 @@ use gpumem_driver::PAGE;
 
 use super::replay::ReplayEnvironment;
 use super::row::WhatIfRow;
-use super::workload::{AllocatorSetup, MemoryBounds};
+use super::workload::{AllocatorSetup, MemoryBounds, torch_fraction};
 
 /// What is tried when no settings are asked about.
 const USUAL: [&str; 6] = [
@@ -26,69 +26,51 @@ pub fn is_same(conf: &str, other: &str) -> bool {
     TorchSettings::parse_lenient(conf).0 == TorchSettings::parse_lenient(other).0
 }
 
-/// Replays each usual placement setting, combined with the rest of the recorded settings and their
-/// limit.
-pub fn placement_rows(
-    environment: ReplayEnvironment,
-    cache: usize,
-    conf: &str,
-    limit: Option<Bytes>,
-) -> Vec<WhatIfRow> {
+/// Returns each usual placement setting that differs from `own`, combined with the rest of its
+/// settings and its limit.
+pub fn placements(own: &AllocatorSetup) -> impl Iterator<Item = AllocatorSetup> {
+    let (conf, limit) = (own.conf().unwrap_or_default(), own.limit());
     let others = USUAL.iter().map(|placing| TorchSettings::with_placement(conf, placing));
-    let others = others.filter(|other| !is_same(other, conf));
-    others
-        .map(|conf| WhatIfRow::of(environment, cache, AllocatorSetup::Torch { conf, limit }))
-        .collect()
+    others.filter(|it| !is_same(it, conf)).map(move |conf| AllocatorSetup::Torch { conf, limit })
 }
 
-/// Replays the recorded settings without their limit, if they have one and the GPU's room is known.
-pub fn unlimited(
-    environment: ReplayEnvironment,
-    cache: usize,
-    conf: &str,
-    limit: Option<Bytes>,
-) -> Option<WhatIfRow> {
+/// Returns the setup without its limit, if it has one.
+pub fn unlimited(own: &AllocatorSetup) -> Option<AllocatorSetup> {
+    let conf = own.conf()?;
     let freer = TorchSettings::without_limits(conf);
-    let conf = if is_same(&freer, conf) { limit.and(Some(conf.into()))? } else { freer };
-    environment.bounds.room?;
-    Some(WhatIfRow::of(environment, cache, AllocatorSetup::Torch { conf, limit: None }))
+    let conf = if is_same(&freer, conf) { own.limit().and(Some(conf.into()))? } else { freer };
+    Some(AllocatorSetup::Torch { conf, limit: None })
 }
 
-/// Returns the most that the row's cache could commit in this environment.
-fn ceiling(environment: ReplayEnvironment, row: &WhatIfRow) -> Option<Bytes> {
-    let fraction = TorchSettings::parse_lenient(row.conf()?).0.fraction;
-    let share = fraction.zip(environment.bounds.gpu).map(|(fraction, gpu)| gpu.scaled(fraction));
-    let room =
-        environment.bounds.room.map(|room| room.saturating_sub(environment.workload.most_outside));
+/// Returns the most that the row's cache could commit in its environment.
+fn ceiling(row: &WhatIfRow) -> Option<Bytes> {
+    let ReplayEnvironment { workload, bounds, .. } = row.environment;
+    let share = torch_fraction(row.setup.conf()?).zip(bounds.gpu).map(|(it, gpu)| gpu.scaled(it));
+    let room = bounds.room.map(|room| room.saturating_sub(workload.most_outside));
     row.limit().or(share).into_iter().chain(room).min()
 }
 
 /// Finds by bisection the smallest limit under which a row fits. Fitting is not strictly monotonic
 /// in the limit, but the result was replayed and does fit, and it agrees with the row's outcome
 /// under its own ceiling.
-pub fn smallest_limit(environment: ReplayEnvironment, row: &WhatIfRow) -> Option<Bytes> {
-    let AllocatorSetup::Torch { conf, .. } = &row.setup else { return None };
-    let conf = TorchSettings::without_limits(conf);
-    let ceiling = ceiling(environment, row);
-    let bounds = MemoryBounds { room: None, ..environment.bounds };
-    let environment = ReplayEnvironment { bounds, keeps_limits: false, ..environment };
+pub fn smallest_limit(row: &WhatIfRow) -> Option<Bytes> {
+    let conf = TorchSettings::without_limits(row.setup.conf()?);
+    let ceiling = ceiling(row);
+    let bounds = MemoryBounds { room: None, ..row.environment.bounds };
+    let environment = ReplayEnvironment { bounds, keeps_limits: false, ..row.environment };
     let under =
         |limit| environment.replay(row.cache, &AllocatorSetup::Torch { conf: conf.clone(), limit });
     let fits = |limit| under(Some(limit)).fits;
-    let cache = &environment.workload.caches[row.cache];
-    let unlimited = Some(under(None)).filter(|outcome| outcome.fits)?.peak_committed;
-    let mut low = cache.peak_requested;
-    if row.cache == 0 {
-        low = low.max(environment.workload.live_peak);
-    }
-    let unlimited = unlimited.max(low);
+    let (workload, cache) = (environment.workload, row.recorded());
+    let live_peak = if row.cache == 0 { workload.live_peak } else { Bytes::ZERO };
+    let mut low = cache.peak_requested.max(live_peak);
+    let unlimited = Some(under(None)).filter(|outcome| outcome.fits)?.peak_committed.max(low);
     let lower = ceiling.filter(|&ceiling| row.outcome.fits && ceiling < unlimited);
     // The limit is tested against a whole segment even when fewer pages get mapped.
-    let known = lower.into_iter().chain([unlimited, unlimited + cache.largest_request]);
-    let mut high = known.into_iter().find(|&limit| fits(limit))?;
+    let mut known = lower.into_iter().chain([unlimited, unlimited + cache.largest_request]);
+    let mut high = known.find(|&limit| fits(limit))?;
     // If the request that failed was outside the cache, the ceiling is no lower bound: a limit
     // would have forced the cache to release memory.
-    let workload = environment.workload;
     let was_short = !row.outcome.fits
         && (workload.failure.is_none() || workload.failed_cache() == Some(row.cache));
     if let Some(failed) = ceiling.filter(|&ceiling| was_short && ceiling < high) {

@@ -1,7 +1,7 @@
 //! The input to a replay: a track's allocation requests, separated from how they happened to be
 //! served.
 
-use gpumem_core::model::{Address, Bytes, EventId, Extent, XlaSettings};
+use gpumem_core::model::{Address, Bytes, EventId, Extent, TorchSettings, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
 /// The cache, stream and private pool that a replayed request goes to.
@@ -17,46 +17,26 @@ pub struct RequestRoute {
 /// block is freed.
 #[derive(Clone, Copy)]
 pub enum ReplayRequest {
-    Alloc {
-        slot: u32,
-        size: Bytes,
-        route: RequestRoute,
-    },
-    Free {
-        slot: u32,
-    },
-    EmptyCache {
-        cache: u16,
-        pool: PrivatePool,
-    },
-    ShutDown {
-        cache: u16,
-    },
+    /// The program allocates a block.
+    Alloc { slot: u32, size: Bytes, route: RequestRoute },
+    /// The program frees a block.
+    Free { slot: u32 },
+    /// A cache releases the idle segments of one of its pools.
+    EmptyCache { cache: u16, pool: PrivatePool },
+    /// A cache is destroyed, and releases all its memory.
+    ShutDown { cache: u16 },
     /// The program sets PyTorch's memory fraction.
-    SetLimit {
-        cache: u16,
-        limit: Option<Bytes>,
-    },
+    SetLimit { cache: u16, limit: Option<Bytes> },
     /// From here on, this much of the GPU is held outside the caches.
     Outside(Bytes),
     /// The request that ran out of memory in the recording, made of a cache or, with no route, of
     /// the driver. It is tried and freed at once, since nothing shows how long it would have lived.
-    Oom {
-        size: Bytes,
-        route: Option<RequestRoute>,
-    },
+    Oom { size: Bytes, route: Option<RequestRoute> },
     /// Another failed request of a script. The replay goes on whether or not it is served, and
     /// keeps the block if it is.
-    Attempt {
-        size: Bytes,
-        route: RequestRoute,
-    },
+    Attempt { size: Bytes, route: RequestRoute },
     /// An allocation that the program does without if it fails.
-    OptionalAlloc {
-        slot: u32,
-        size: Bytes,
-        route: RequestRoute,
-    },
+    OptionalAlloc { slot: u32, size: Bytes, route: RequestRoute },
 }
 
 /// A recorded call by which PyTorch allocated or released a segment.
@@ -78,10 +58,8 @@ pub struct InitialSegment {
 /// The kind of allocator to replay, PyTorch's or XLA's, with its settings and limit.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AllocatorSetup {
-    Torch {
-        conf: String,
-        limit: Option<Bytes>,
-    },
+    /// PyTorch's caching allocator, with a value of `PYTORCH_CUDA_ALLOC_CONF`.
+    Torch { conf: String, limit: Option<Bytes> },
     /// XLA's pool. With no limit, it takes its default share of the GPU.
     Xla {
         limit: Option<Bytes>,
@@ -97,6 +75,16 @@ impl AllocatorSetup {
         limit
     }
 
+    /// Returns PyTorch's settings, or `None` for XLA's pool.
+    pub fn conf(&self) -> Option<&str> {
+        if let Self::Torch { conf, .. } = self { Some(conf) } else { None }
+    }
+
+    /// Whether this is PyTorch's cache with expandable segments.
+    pub fn is_expandable(&self) -> bool {
+        self.conf().is_some_and(|conf| TorchSettings::parse_lenient(conf).0.expandable)
+    }
+
     pub fn start(&self) -> Option<Bytes> {
         if let Self::Xla { start, .. } = *self { start } else { None }
     }
@@ -108,6 +96,11 @@ impl AllocatorSetup {
     pub fn is_xla(&self) -> bool {
         matches!(self, Self::Xla { .. })
     }
+}
+
+/// Returns the `per_process_memory_fraction` among PyTorch's settings, if there is one.
+pub fn torch_fraction(conf: &str) -> Option<f64> {
+    TorchSettings::parse_lenient(conf).0.fraction
 }
 
 /// One of the framework allocators that shared the GPU in the recorded run, with its settings and

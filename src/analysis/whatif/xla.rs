@@ -4,7 +4,7 @@ use gpumem_core::model::{Bytes, XlaFraction, XlaSettings};
 use gpumem_driver::PAGE;
 
 use super::error::WhatIfError;
-pub use super::fraction::{assignment, fraction_of, with_fraction};
+pub use super::fraction::{Assignment, assignment, fraction_of, with_fraction};
 use super::question::{AskedSettings, WhatIfQuestion};
 use super::replay::ReplayEnvironment;
 use super::row::WhatIfRow;
@@ -52,47 +52,41 @@ pub fn as_asked(
         _ => (None, None),
     };
     let limit = question.limit.or(limit);
-    Ok(AllocatorSetup::Xla {
-        limit,
-        start: start.filter(|&start| Some(start) < limit),
-        preallocates,
-    })
+    let start = start.filter(|&start| Some(start) < limit);
+    Ok(AllocatorSetup::Xla { limit, start, preallocates })
 }
 
 /// The search for an XLA memory fraction under which a workload fits, for one cache on a GPU of a
 /// known size.
 #[derive(Clone, Copy)]
-pub struct FractionSearch<'a> {
+pub struct FractionSearch<'a, 'b> {
     pub environment: ReplayEnvironment<'a>,
     pub cache: usize,
     pub gpu: Bytes,
-    pub baseline: &'a AllocatorSetup,
+    pub baseline: &'b AllocatorSetup,
 }
 
-impl FractionSearch<'_> {
+impl<'a> FractionSearch<'a, '_> {
     fn settings(&self) -> XlaSettings {
         self.environment.workload.caches[self.cache].xla
     }
 
     /// Replays with this percentage of the GPU. A pool that grows keeps its cap, so only what it
     /// preallocates changes.
-    fn row(&self, percent: u32) -> WhatIfRow {
+    fn row(&self, percent: u32) -> WhatIfRow<'a> {
         let start = f64::from(percent) / 100.0;
         let own = fraction_of(self.baseline, self.gpu);
-        let fraction =
-            XlaFraction { start, cap: if own.grows() { own.cap.max(start) } else { start } };
-        WhatIfRow::of(
-            self.environment,
-            self.cache,
-            with_fraction(self.gpu, fraction, self.baseline.preallocates()),
-        )
+        let cap = if own.grows() { own.cap.max(start) } else { start };
+        let setup =
+            with_fraction(self.gpu, XlaFraction { start, cap }, self.baseline.preallocates());
+        WhatIfRow::of(self.environment, self.cache, setup)
     }
 
     fn percent_of(&self, size: Bytes) -> u32 {
         (size.fraction_of(self.gpu) * 100.0) as u32
     }
 
-    pub fn smallest(&self) -> Option<WhatIfRow> {
+    pub fn smallest(&self) -> Option<WhatIfRow<'a>> {
         let workload = self.environment.workload;
         let cache = &workload.caches[self.cache];
         let mut least = self.percent_of(cache.peak_requested).max(1);
@@ -108,17 +102,16 @@ impl FractionSearch<'_> {
             least = least.max(100);
             most = least.saturating_add(100);
         }
-        let is_tried =
-            |percent: &u32| percent - least < FINE_STEPS || percent.is_multiple_of(LONG_STEP);
-        let row = (least..=most).filter(is_tried).map(|percent| self.row(percent));
-        let mut row = row.into_iter().find(|row| row.outcome.fits)?;
+        let is_tried = |it: &u32| it - least < FINE_STEPS || it.is_multiple_of(LONG_STEP);
+        let mut rows = (least..=most).filter(is_tried).map(|percent| self.row(percent));
+        let mut row = rows.find(|row| row.outcome.fits)?;
         row.smallest_limit = row.setup.start().or(row.limit());
         Some(row)
     }
 
     /// Returns the largest fraction that fits, if the limit has to rise. The request after an OOM
     /// is unknown, so the limit should rise far.
-    pub fn roomiest(&self, smallest: &WhatIfRow) -> Option<WhatIfRow> {
+    pub fn roomiest(&self, smallest: &WhatIfRow) -> Option<WhatIfRow<'a>> {
         let most = self.environment.bounds.room?.scaled(f64::from(ROOMIEST_PERCENT) / 100.0);
         let least =
             self.percent_of(smallest.limit().filter(|&it| Some(it) > self.baseline.limit())?);
@@ -127,13 +120,11 @@ impl FractionSearch<'_> {
     }
 
     /// Replays with preallocation toggled. Under a growth policy, that also changes the cap.
-    pub fn other_preallocation(&self) -> WhatIfRow {
+    pub fn other_preallocation(&self) -> WhatIfRow<'a> {
         let preallocates = !self.baseline.preallocates();
         let toggled = XlaSettings { preallocates: Some(preallocates), ..self.settings() };
-        let setup = match toggled
-            .effective_fraction()
-            .filter(|_| toggled.grows() != self.settings().grows())
-        {
+        let changes_cap = toggled.grows() != self.settings().grows();
+        let setup = match toggled.effective_fraction().filter(|_| changes_cap) {
             Some(fraction) => with_fraction(self.gpu, fraction, preallocates),
             None => AllocatorSetup::Xla { limit: self.baseline.limit(), start: None, preallocates },
         };

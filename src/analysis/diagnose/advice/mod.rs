@@ -18,7 +18,6 @@ use itertools::Itertools;
 pub use self::remedy::AdviceContext;
 use self::remedy::Remedy;
 use crate::oom::OomCase;
-use crate::query::SegmentIndex;
 
 /// The most pieces of advice to give. More would bury the best ones.
 const MAX_ADVICE: usize = 4;
@@ -33,30 +32,24 @@ const ONE_BUFFER: &str =
 /// Returns the advice of the remedies that would cover the shortfall, largest first.
 fn covering_shortfall(mut remedies: Vec<Remedy>, verdict: &Verdict) -> Vec<String> {
     let shortfall = verdict.shortfall_bytes.unwrap_or_default();
-    remedies
-        .retain(|remedy| !remedy.bytes_at_stake.is_zero() && remedy.bytes_at_stake >= shortfall);
-    remedies.sort_by_key(|remedy| Reverse(remedy.bytes_at_stake));
+    remedies.retain(|remedy| !remedy.stake.is_zero() && remedy.stake >= shortfall);
+    remedies.sort_by_key(|remedy| Reverse(remedy.stake));
     remedies.into_iter().map(|remedy| remedy.advice).collect()
 }
 
-fn for_the_device(
-    verdict: &mut Verdict,
-    case: &OomCase,
-    context: &AdviceContext,
-    segments: &mut SegmentIndex,
-) -> Vec<String> {
+fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Vec<String> {
     let cause = verdict.cause;
-    if let Some(limit) = case.crossed_process_limit().filter(|_| cause == OomCause::AllocatorLimit)
-    {
+    let is_at_limit = cause == OomCause::AllocatorLimit;
+    if let Some(limit) = case.crossed_process_limit().filter(|_| is_at_limit) {
         return vec![other_processes::raise_the_limit(limit), HOLD_LESS.into()];
     }
     let settings = settings::advice(verdict, case, context.trial);
-    let recoverable_remedies = recoverable::remedies(verdict, case, context, segments);
+    let recoverable = recoverable::remedies(verdict, case, context);
     let occasion = occasions::advice(cause, case);
     let mut advice = Vec::new();
     if cause == OomCause::OversizedRequest {
         advice.extend(settings.leading.into_iter().chain(settings.marginal));
-        advice.extend(owners::for_one_request(case));
+        advice.extend(owners::temporaries(case).map(|remedy| remedy.advice));
         advice.extend(occasion);
         if advice.is_empty() || case.circumstances.occasion.is_none() {
             advice.push(ONE_BUFFER.into());
@@ -66,8 +59,7 @@ fn for_the_device(
     }
     // A leak or an unfinished optimizer step comes first, because any other remedy would only
     // postpone the OOM.
-    let unattributed =
-        other_processes::unattributed(case).filter(|_| cause != OomCause::AllocatorLimit);
+    let unattributed = other_processes::unattributed(case).filter(|_| !is_at_limit);
     let roots = owners::leak(case, context).into_iter().chain(unattributed);
     advice.extend(covering_shortfall(roots.collect(), verdict));
     advice.extend(owners::optimizer_step(case, context));
@@ -75,18 +67,15 @@ fn for_the_device(
     if cause == OomCause::OtherProcess {
         advice.extend(other_processes::advice(verdict, case, context));
     }
-    let holds_most =
-        |remedy: &Remedy| case.held().is_some_and(|held| remedy.bytes_at_stake > held / 2);
+    let holds_most = |remedy: &Remedy| case.held().is_some_and(|held| remedy.stake > held / 2);
     let (foremost, lesser) = recoverable::private_pools(case).into_iter().partition(holds_most);
     advice.extend(covering_shortfall(foremost, verdict));
     advice.extend(settings.leading);
     let owners = owners::remedies(case, context);
     let names_a_culprit = !occasion.is_empty() || !owners.is_empty();
     advice.extend(occasion);
-    advice.extend(covering_shortfall(
-        recoverable_remedies.into_iter().chain(lesser).chain(owners).collect(),
-        verdict,
-    ));
+    let rest = recoverable.into_iter().chain(lesser).chain(owners);
+    advice.extend(covering_shortfall(rest.collect(), verdict));
     // Leave room for the settings that a replay has tested, however many remedies come before them.
     advice.truncate(MAX_ADVICE.saturating_sub(settings.marginal.len()));
     advice.extend(settings.marginal);
@@ -106,18 +95,13 @@ fn for_the_device(
 }
 
 /// Gives a verdict its advice and warnings, and the evidence that they rest on.
-pub fn advise(
-    verdict: &mut Verdict,
-    case: &OomCase,
-    context: &AdviceContext,
-    segments: &mut SegmentIndex,
-) {
+pub fn advise(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) {
     let advice = match verdict.cause {
         OomCause::OversizedRequest
         | OomCause::DeviceFull
         | OomCause::OtherProcess
         | OomCause::Fragmentation
-        | OomCause::AllocatorLimit => for_the_device(verdict, case, context, segments),
+        | OomCause::AllocatorLimit => for_device(verdict, case, context),
         OomCause::AddressSpace => non_device::for_addresses(case),
         OomCause::PinnedHost => non_device::for_pinned_memory(case),
         OomCause::HostMemory => non_device::for_host_memory(case),

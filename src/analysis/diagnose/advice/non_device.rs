@@ -103,17 +103,11 @@ pub fn for_undetermined(case: &OomCase) -> Vec<String> {
         advice.push("`gpumem-tui doctor` shows this machine's limits.".into());
         return advice;
     }
-    advice.push(
-        "Run `gpumem-tui run -- PROGRAM`: it records the failing call and the state at that \
-         instant."
-            .into(),
-    );
-    if case.device_total.is_none() {
-        advice.push(
-            "If you know the GPU, pass --sim PROFILE. `gpumem-tui doctor` shows this machine's \
-             limits."
-                .into(),
-        );
-    }
+    let to_trace = "Run `gpumem-tui run -- PROGRAM`: it records the failing call and the state at \
+                    that instant.";
+    let to_name = "If you know the GPU, pass --sim PROFILE. `gpumem-tui doctor` shows this \
+                   machine's limits.";
+    advice.push(to_trace.into());
+    advice.extend(case.device_total.is_none().then(|| to_name.into()));
     advice
 }

@@ -39,9 +39,8 @@ fn held_by(other: &Track, moment: Moment, others: Bytes) -> Option<Bytes> {
 /// hold.
 fn own_job(case: &OomCase, context: &AdviceContext) -> Option<String> {
     let (moment, others) = case.moment.zip(case.others)?;
-    let tracks = context.history.tracks.iter();
-    let siblings: Vec<_> =
-        tracks.filter_map(|it| Some((it, held_by(it, moment, others)?))).collect();
+    let with_held = |track| Some((track, held_by(track, moment, others)?));
+    let siblings: Vec<_> = context.history.tracks.iter().filter_map(with_held).collect();
     let held: Bytes = siblings.iter().map(|&(_, held)| held).sum();
     let names = siblings.iter().map(|(track, held)| format!("{} ({held})", track.info.title()));
     (held > others / 2).then(|| text::list(names, MAX_NAMED))
@@ -72,11 +71,11 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, context: &AdviceContext) ->
     advice
 }
 
-pub fn raise_the_limit(limit: ProcessLimit) -> String {
-    match limit.by {
-        ProcessLimitSource::Mps => format!("Raise or unset {}.", limit.by),
+pub fn raise_the_limit(ProcessLimit { by, .. }: ProcessLimit) -> String {
+    match by {
+        ProcessLimitSource::Mps => format!("Raise or unset {by}."),
         ProcessLimitSource::Cgroup => {
-            format!("Ask for a larger share of the GPU: {} is the job's.", limit.by)
+            format!("Ask for a larger share of the GPU: {by} is the job's.")
         }
     }
 }
@@ -93,5 +92,5 @@ pub fn unattributed(case: &OomCase) -> Option<Remedy> {
              memory."
         )
     };
-    Some(Remedy { bytes_at_stake: stake, advice })
+    Some(Remedy { stake, advice })
 }

@@ -8,35 +8,36 @@ use super::remedy::{AdviceContext, NOTABLE_SHARE, Remedy, live_blocks};
 use super::roles;
 use crate::diagnose::growth::growth_up_to;
 use crate::oom::OomCase;
-use crate::query::{StackPurpose, stack_purpose};
+use crate::query::{StackPurpose, has_stack, stack_purpose};
 
 /// Donation is advised only if this many results match older arrays in size. One match may be
 /// chance.
 const MIN_DONATED: usize = 2;
 
+/// Builds a remedy, or returns `None` if `stake` is too small a share of the memory in use.
+fn if_notable(moment: Moment, stake: Bytes, advice: String) -> Option<Remedy> {
+    (stake.fraction_of(moment.totals().used) >= NOTABLE_SHARE).then_some(Remedy { stake, advice })
+}
+
 fn garbage(moment: Moment) -> Option<Remedy> {
-    let is_garbage = |block: &Alive| {
-        moment.track.annotation(block.object.id).is_some_and(|note| note.is_garbage)
-    };
+    let is_garbage =
+        |it: &Alive| moment.track.annotation(it.object.id).is_some_and(|it| it.is_garbage);
     let stake: Bytes = live_blocks(moment).filter(is_garbage).map(|block| block.object.size).sum();
     let advice = format!(
         "Call gc.collect() in the loop, or break the reference cycle: {stake} is garbage that \
          Python has not yet collected."
     );
-    (stake.fraction_of(moment.totals().used) >= NOTABLE_SHARE)
-        .then_some(Remedy { bytes_at_stake: stake, advice })
+    if_notable(moment, stake, advice)
 }
 
 /// Returns a remedy for uncollected garbage, or else for memory that accumulates across iterations.
 pub fn leak(case: &OomCase, context: &AdviceContext) -> Option<Remedy> {
     let moment = case.moment.filter(|_| !case.is_rerunnable())?;
     garbage(moment).or_else(|| {
-        let findings = growth_up_to(moment, context.analysis, context.event);
+        let findings = growth_up_to(moment, context.analysis, Some(context.event));
         let finding = findings.into_iter().find(|it| it.memory == MemoryKind::Device)?;
         let stake = finding.bytes;
-        let advice = format!("{} {stake} is at stake.", finding.advice?);
-        (stake.fraction_of(moment.totals().used) >= NOTABLE_SHARE)
-            .then_some(Remedy { bytes_at_stake: stake, advice })
+        if_notable(moment, stake, format!("{} {stake} is at stake.", finding.advice?))
     })
 }
 
@@ -59,17 +60,13 @@ pub fn optimizer_step(case: &OomCase, context: &AdviceContext) -> Option<String>
 }
 
 /// Returns a remedy if the request was for the temporaries of one compiled function.
-fn temporaries(case: &OomCase) -> Option<Remedy> {
+pub fn temporaries(case: &OomCase) -> Option<Remedy> {
     let stake = case.requested.filter(|_| case.temporaries.len() > 1)?;
     let advice = format!(
         "The compiled function's temporaries take {stake}. Work through its input in chunks \
          (jax.lax.map with batch_size), or under grad, recompute them with jax.checkpoint."
     );
-    Some(Remedy { bytes_at_stake: stake, advice })
-}
-
-pub fn for_one_request(case: &OomCase) -> Option<String> {
-    temporaries(case).map(|remedy| remedy.advice)
+    Some(Remedy { stake, advice })
 }
 
 /// Advises buffer donation if a jitted call was creating results of the same sizes as live arrays,
@@ -90,29 +87,24 @@ fn donation(case: &OomCase, moment: Moment, at: EventId) -> Option<Remedy> {
             results.push(block.object.requested);
         }
     }
-    let has_a_twin = |size: &Bytes| match older.get_mut(size) {
-        Some(count @ 1..) => {
-            *count -= 1;
-            true
-        }
-        _ => false,
-    };
-    results.retain(has_a_twin);
+    results.retain(|size| {
+        let unmatched = older.get_mut(size).filter(|count| **count > 0);
+        unmatched.map(|count| *count -= 1).is_some()
+    });
     let stake: Bytes = results.iter().copied().sum();
     let advice = format!(
         "The call holds its arguments and results of the same sizes at once. If the results replace \
          them, donate them with jax.jit(donate_argnums=…): at least {stake} is at stake."
     );
-    let is_notable = stake.fraction_of(moment.totals().used) >= NOTABLE_SHARE;
-    (results.len() >= MIN_DONATED && is_notable).then_some(Remedy { bytes_at_stake: stake, advice })
+    if_notable(moment, stake, advice).filter(|_| results.len() >= MIN_DONATED)
 }
 
 pub fn remedies(case: &OomCase, context: &AdviceContext) -> Vec<Remedy> {
     let Some(moment) = case.moment.filter(|_| !case.is_rerunnable()) else { return Vec::new() };
     let mut remedies = vec![temporaries(case)];
-    if case.is(PoolKind::Xla) && moment.track.names.frames(case.origin).next().is_some() {
+    if case.is(PoolKind::Xla) && has_stack(&moment.track.names, case.origin) {
         remedies.push(donation(case, moment, context.event));
     }
-    remedies.extend(roles::remedies(case, moment, context));
+    remedies.extend(roles::remedies(case, context));
     remedies.into_iter().flatten().collect()
 }

@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use gpumem_core::model::{
     Bytes, FixSearch, Framework, GIB, OomBasis, OomCause, Pool, PoolKind, Verdict,
 };
-use gpumem_core::store::Moment;
+use itertools::Itertools;
 
 use super::occasions;
 use super::remedy::{AdviceContext, Remedy};
 use crate::oom::{OomCase, SIGNIFICANT_SHARE};
-use crate::query::SegmentIndex;
 
 /// An amount below this is ordinary slack and is not mentioned, unless it would have served the
 /// request.
@@ -30,25 +29,20 @@ struct RecoverableMemory {
 fn pending_frees(size: Bytes) -> RecoverableMemory {
     let advice = "Synchronise that stream first, or allocate on it: a stream may reuse its own \
                   pending frees.";
-    RecoverableMemory {
-        size,
-        fact: format!(
-            "{size} of what counts as used was freed on a stream that has not got there yet."
-        ),
-        remedy: Some(Remedy { bytes_at_stake: size, advice: advice.into() }),
-    }
+    let fact =
+        format!("{size} of what counts as used was freed on a stream that has not got there yet.");
+    RecoverableMemory { size, fact, remedy: Some(Remedy { stake: size, advice: advice.into() }) }
 }
 
 fn idle_in(
     case: &OomCase,
-    moment: Moment,
     pool: &Pool,
     size: Bytes,
-    context: &AdviceContext,
-    segments: &mut SegmentIndex,
+    context: &mut AdviceContext,
 ) -> Option<RecoverableMemory> {
+    let moment = case.moment?;
     let name = moment.track.names.text(pool.name);
-    let remedy = |stake, advice: String| Some(Remedy { bytes_at_stake: stake, advice });
+    let remedy = |stake, advice: String| Some(Remedy { stake, advice });
     let (reason, remedy) = match pool.kind {
         PoolKind::Cuda if !pool.destroyed => {
             let how = if case.is_rerunnable() { "`sync`" } else { "cudaDeviceSynchronize" };
@@ -56,7 +50,7 @@ fn idle_in(
             ("whose frees count only after a synchronise", remedy(size, advice))
         }
         PoolKind::Torch => {
-            let stake = segments.releasable(moment, pool.name);
+            let stake = context.holders.segments.releasable(moment, pool.name);
             let how = match case.is_rerunnable() {
                 true => format!("`trim {name}`"),
                 false => "torch.cuda.empty_cache()".into(),
@@ -69,41 +63,13 @@ fn idle_in(
             let variable = case.fraction_variable().unwrap_or_default();
             let advice = format!("Give XLA less, with a lower {variable}.");
             // If there is a history, XLA's settings are tested by replay instead.
-            (
-                "which XLA never releases",
-                remedy(size, advice).filter(|_| *context.trial == FixSearch::NoHistory),
-            )
+            let is_untested = *context.trial == FixSearch::NoHistory;
+            ("which XLA never releases", remedy(size, advice).filter(|_| is_untested))
         }
         _ => return None,
     };
-    Some(RecoverableMemory {
-        size,
-        fact: format!("Pool {name} holds {size} idle, {reason}."),
-        remedy,
-    })
-}
-
-fn recoverable_memory(
-    case: &OomCase,
-    moment: Moment,
-    cause: OomCause,
-    context: &AdviceContext,
-    segments: &mut SegmentIndex,
-) -> Vec<RecoverableMemory> {
-    let asked = case.allocator.as_ref().map(|state| state.pool);
-    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
-    let matters = |size: Bytes| size >= MIN_NOTABLE || would_serve(size);
-    let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
-    let mut found = Vec::from_iter(pending.map(pending_frees));
-    if cause == OomCause::DeviceFull {
-        for (pool, totals) in moment.pool_totals() {
-            if Some(pool.name) != asked && matters(totals.idle()) {
-                found.extend(idle_in(case, moment, pool, totals.idle(), context, segments));
-            }
-        }
-    }
-    found.sort_by_key(|memory| Reverse(memory.size));
-    found
+    let fact = format!("Pool {name} holds {size} idle, {reason}.");
+    Some(RecoverableMemory { size, fact, remedy })
 }
 
 /// Returns a remedy if an error message shows that the process holds far more than its allocator
@@ -120,25 +86,30 @@ fn other_library(case: &OomCase) -> Option<Remedy> {
          most of the GPU as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
          XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
     );
-    (is_large && case.basis != OomBasis::Exact).then_some(Remedy { bytes_at_stake: stake, advice })
+    (is_large && case.basis != OomBasis::Exact).then_some(Remedy { stake, advice })
 }
 
 /// Returns the remedies that recover unused memory. It also cites each amount in the verdict, even
 /// one that is too small to help.
-pub fn remedies(
-    verdict: &mut Verdict,
-    case: &OomCase,
-    context: &AdviceContext,
-    segments: &mut SegmentIndex,
-) -> Vec<Remedy> {
+pub fn remedies(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Vec<Remedy> {
     let mut remedies = Vec::from_iter(other_library(case));
-    if let Some(moment) = case.moment
-        && matches!(verdict.cause, OomCause::DeviceFull | OomCause::AllocatorLimit)
-    {
-        for memory in recoverable_memory(case, moment, verdict.cause, context, segments) {
-            verdict.add_evidence([memory.fact]);
-            remedies.extend(memory.remedy);
+    let applies = matches!(verdict.cause, OomCause::DeviceFull | OomCause::AllocatorLimit);
+    let Some(moment) = case.moment.filter(|_| applies) else { return remedies };
+    let asked = case.allocator.as_ref().map(|state| state.pool);
+    let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
+    let matters = |size: Bytes| size >= MIN_NOTABLE || would_serve(size);
+    let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
+    let mut found = Vec::from_iter(pending.map(pending_frees));
+    if verdict.cause == OomCause::DeviceFull {
+        for (pool, totals) in moment.pool_totals() {
+            if Some(pool.name) != asked && matters(totals.idle()) {
+                found.extend(idle_in(case, pool, totals.idle(), context));
+            }
         }
+    }
+    for memory in found.into_iter().sorted_by_key(|memory| Reverse(memory.size)) {
+        verdict.add_evidence([memory.fact]);
+        remedies.extend(memory.remedy);
     }
     remedies
 }
@@ -157,5 +128,5 @@ pub fn private_pools(case: &OomCase) -> Option<Remedy> {
         }
     };
     let advice = format!("{how}. Their private pools hold {stake}, which nothing else may use.");
-    Some(Remedy { bytes_at_stake: stake, advice })
+    Some(Remedy { stake, advice })
 }

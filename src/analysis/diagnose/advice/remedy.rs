@@ -3,6 +3,7 @@
 use gpumem_core::model::{Bytes, EventId, FixSearch, ObjectKind, ObjectState};
 use gpumem_core::store::{Alive, History, Moment};
 
+use crate::diagnose::holder_index::HolderIndex;
 use crate::query::TrackAnalysis;
 
 /// An owner that holds less than this share of the program's memory is too small to have caused the
@@ -17,17 +18,17 @@ pub struct AdviceContext<'a> {
     /// The failure's event.
     pub event: EventId,
     pub trial: &'a FixSearch,
+    pub holders: &'a mut HolderIndex,
 }
 
 /// A suggested change, with the most memory that it could free.
 pub struct Remedy {
-    pub bytes_at_stake: Bytes,
+    pub stake: Bytes,
     pub advice: String,
 }
 
 /// Returns the device blocks that the program has not freed.
 pub fn live_blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
-    moment
-        .objects()
-        .filter(|it| it.object.kind == ObjectKind::Block && it.object.state != ObjectState::Pending)
+    let blocks = moment.objects().filter(|it| it.object.kind == ObjectKind::Block);
+    blocks.filter(|block| block.object.state != ObjectState::Pending)
 }

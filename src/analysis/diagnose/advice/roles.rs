@@ -22,21 +22,17 @@ struct TrainingAtOom<'a> {
 }
 
 impl<'a> TrainingAtOom<'a> {
-    fn of(case: &'a OomCase<'a>, moment: Moment<'a>, scene: &'a AdviceContext<'a>) -> Option<Self> {
-        Some(Self {
-            case,
-            moment,
-            context: scene,
-            phase: scene.analysis.stage_at(scene.event)?.phase,
-            habits: MemorySavingTechniques::of(&moment.track.names),
-            request: case.requested.unwrap_or_default(),
-        })
+    fn of(case: &'a OomCase<'a>, context: &'a AdviceContext<'a>) -> Option<Self> {
+        let moment = case.moment?;
+        let phase = context.analysis.stage_at(context.event)?.phase;
+        let habits = MemorySavingTechniques::of(&moment.track.names);
+        let request = case.requested.unwrap_or_default();
+        Some(Self { case, moment, context, phase, habits, request })
     }
 
     fn of_role(&self, role: Role) -> impl Iterator<Item = Alive<'_>> {
-        let track = self.moment.track;
-        live_blocks(self.moment)
-            .filter(move |&it| self.context.analysis.role(track, it) == Some(role))
+        let (track, analysis) = (self.moment.track, self.context.analysis);
+        live_blocks(self.moment).filter(move |&block| analysis.role(track, block) == Some(role))
     }
 
     fn held_by(&self, role: Role) -> Bytes {
@@ -49,7 +45,7 @@ impl<'a> TrainingAtOom<'a> {
 
     /// Builds a remedy, or returns `None` if `stake` is too small to be the cause.
     fn remedy(&self, stake: Bytes, advice: String) -> Option<Remedy> {
-        (self.share(stake) >= NOTABLE_SHARE).then_some(Remedy { bytes_at_stake: stake, advice })
+        (self.share(stake) >= NOTABLE_SHARE).then_some(Remedy { stake, advice })
     }
 
     fn purpose_of_request(&self) -> Option<StackPurpose> {
@@ -61,7 +57,7 @@ impl<'a> TrainingAtOom<'a> {
     fn loss(&self) -> Option<Remedy> {
         let names = &self.moment.track.names;
         let is_loss =
-            |block: &Alive| stack_purpose(names, block.object.origin) == Some(StackPurpose::Loss);
+            |it: &Alive| stack_purpose(names, it.object.origin) == Some(StackPurpose::Loss);
         let made = live_blocks(self.moment).filter(is_loss).map(|block| block.object.requested);
         let asked = (self.purpose_of_request() == Some(StackPurpose::Loss)).then_some(self.request);
         let logits = made.chain(asked).max()?;
@@ -78,14 +74,11 @@ impl<'a> TrainingAtOom<'a> {
     /// Whether the forward pass under way keeps its intermediates, as it does only for autograd.
     fn is_saving_for_backward(&self) -> bool {
         let AdviceContext { analysis, event, .. } = *self.context;
-        let track = self.moment.track;
         let Some((_, pass)) = analysis.stages().find(|(_, events)| events.contains(&event)) else {
             return false;
         };
-        let made = track
-            .births(pass.start..event)
-            .filter(|it| it.object.kind == ObjectKind::Block)
-            .count();
+        let births = self.moment.track.births(pass.start..event);
+        let made = births.filter(|it| it.object.kind == ObjectKind::Block).count();
         let kept = live_blocks(self.moment).filter(|block| block.born >= pass.start).count();
         kept >= MIN_SAVED && kept as f64 >= made as f64 * SAVED_SHARE
     }
@@ -142,15 +135,13 @@ impl<'a> TrainingAtOom<'a> {
             "Put less through at once, with fewer samples a step or shorter ones"
         };
         let remedy = self.remedy(all, format!("{how}: {all} grows with it."))?;
-        Some(Remedy { bytes_at_stake: all / 2, ..remedy })
+        Some(Remedy { stake: all / 2, ..remedy })
     }
 
     fn optimizer_state(&self) -> Option<Remedy> {
         let held = self.held_by(Role::Optimizer);
         let mut ways = vec!["train fewer parameters (LoRA)"];
-        ways.extend(
-            (!self.habits.has_8_bit_state).then_some("use an 8-bit optimizer or Adafactor"),
-        );
+        ways.extend((!self.habits.compact_state).then_some("use an 8-bit optimizer or Adafactor"));
         ways.extend((!self.habits.shards).then_some("shard it over GPUs (FSDP, ZeRO)"));
         self.remedy(held, format!("The optimizer's state holds {held}: {}.", ways.join(", or ")))
     }
@@ -160,23 +151,21 @@ impl<'a> TrainingAtOom<'a> {
     fn weights(&self) -> Option<Remedy> {
         let held = self.held_by(Role::Parameter) + self.held_by(Role::Gradient);
         let track = self.moment.track;
-        let is_wide = self.of_role(Role::Parameter).any(|block| {
-            track
-                .annotation(block.object.id)
-                .is_some_and(|it| track.names.text(it.dtype) == "float32")
-        });
+        let mut notes =
+            self.of_role(Role::Parameter).filter_map(|it| track.annotation(it.object.id));
+        let is_wide = notes.any(|note| track.names.text(note.dtype) == "float32");
         let narrow = if is_wide { "keep them in bfloat16" } else { "quantise them" };
         let shard = if self.habits.shards { "use more GPUs" } else { "shard them over GPUs" };
         let advice = format!(
             "Parameters and their gradients hold {held}: {narrow}, {shard}, or use a smaller model."
         );
-        Some(Remedy { bytes_at_stake: held / 2, ..self.remedy(held, advice)? })
+        Some(Remedy { stake: held / 2, ..self.remedy(held, advice)? })
     }
 }
 
 /// Suggests `gpumem-tui fit` if most of the memory scales with the batch size.
 pub fn suggest_fit(case: &OomCase, context: &AdviceContext) -> Option<String> {
-    let training = TrainingAtOom::of(case, case.moment?, context)?;
+    let training = TrainingAtOom::of(case, context)?;
     let advice = "To find the largest batch that fits: gpumem-tui fit -- python train.py --batch {}. \
                   Given this run, as BATCH=FILE, it makes an estimate.";
     let is_mostly_batch =
@@ -184,8 +173,8 @@ pub fn suggest_fit(case: &OomCase, context: &AdviceContext) -> Option<String> {
     is_mostly_batch.then(|| advice.into())
 }
 
-pub fn remedies(case: &OomCase, moment: Moment, context: &AdviceContext) -> Vec<Option<Remedy>> {
-    let Some(training) = TrainingAtOom::of(case, moment, context) else { return Vec::new() };
+pub fn remedies(case: &OomCase, context: &AdviceContext) -> Vec<Option<Remedy>> {
+    let Some(training) = TrainingAtOom::of(case, context) else { return Vec::new() };
     let mut remedies = training.activations();
     remedies.extend([training.loss(), training.inputs()]);
     remedies.extend([training.optimizer_state(), training.weights()]);

@@ -48,10 +48,9 @@ fn raise_the_fraction(case: &OomCase) -> Option<String> {
         return None;
     }
     if settings.grows() {
-        let start = settings.fraction?.start;
+        let (flag, start) = (FractionVariable::Flag, settings.fraction?.start);
         return Some(format!(
-            "Let the pool grow to the whole GPU, with {}={start}+ in XLA_FLAGS.",
-            FractionVariable::Flag
+            "Let the pool grow to the whole GPU, with {flag}={start}+ in XLA_FLAGS."
         ));
     }
     let variable = settings.variable.unwrap_or_default();
@@ -60,19 +59,16 @@ fn raise_the_fraction(case: &OomCase) -> Option<String> {
         None if case.device_free.is_some() || case.is_unified() => format!("Raise {variable}"),
         None => format!("Raise {variable}, if the GPU has room"),
     };
-    if case.is_unified() {
-        return Some(format!(
-            "{advice}: with unified memory it may be above 1, if the host has room."
-        ));
-    }
-    if settings.variable.is_some() || case.is_rerunnable() {
-        return Some(format!("{advice}."));
-    }
-    Some(format!(
-        "{advice} (the default is 0.75). If you set XLA_CLIENT_MEM_FRACTION, its newer name, change \
-         that instead: JAX will not start with both. From JAX 0.12.1 on, set neither: a \
-         preallocated pool then grows to the whole GPU."
-    ))
+    let remark = if case.is_unified() {
+        ": with unified memory it may be above 1, if the host has room."
+    } else if settings.variable.is_some() || case.is_rerunnable() {
+        "."
+    } else {
+        " (the default is 0.75). If you set XLA_CLIENT_MEM_FRACTION, its newer name, change that \
+         instead: JAX will not start with both. From JAX 0.12.1 on, set neither: a preallocated \
+         pool then grows to the whole GPU."
+    };
+    Some(advice + remark)
 }
 
 /// Advises how to raise the allocator's limit. Returns `None` for an inference server, whose own
@@ -190,9 +186,8 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
         }
     }
     // That a higher limit helps follows from the figures, unless a replay has shown otherwise.
-    if higher_limit_helps(cause, case)
-        && !(has_settings && matches!(trial, FixSearch::Completed(_)))
-    {
+    let is_tested = has_settings && matches!(trial, FixSearch::Completed(_));
+    if higher_limit_helps(cause, case) && !is_tested {
         advice.leading.extend(raise_the_limit(case));
     }
     if !is_fragmented {
@@ -229,31 +224,21 @@ pub fn warning_about_suggestion(cause: OomCause, case: &OomCase) -> Option<Strin
     let recommended = case.recommends?;
     let idle = case.idle();
     let idle_would_do = !idle.is_zero() && case.requested.is_none_or(|request| idle >= request);
-    match cause {
-        _ if recommended == SuggestedSetting::TensorFlowAsync
-            && !case.is_from(Framework::TensorFlow) =>
-        {
-            Some("The message suggests TF_GPU_ALLOCATOR, which JAX never reads.".into())
+    let is_expandable_off = case.pool.tuning.expandable == ExpandableSegments::Off;
+    let is_fragmented = cause == OomCause::Fragmentation;
+    let objection = match recommended {
+        SuggestedSetting::TensorFlowAsync if !case.is_from(Framework::TensorFlow) => {
+            "TF_GPU_ALLOCATOR, which JAX never reads".into()
         }
-        _ if recommended == SuggestedSetting::ExpandableSegments
-            && case.pool.tuning.expandable != ExpandableSegments::Off =>
-        {
-            Some(format!("The message suggests {recommended} whatever is set or supported."))
+        SuggestedSetting::ExpandableSegments if !is_expandable_off => {
+            format!("{recommended} whatever is set or supported")
         }
-        OomCause::Fragmentation
-            if recommended == SuggestedSetting::MaxSplitSize
-                && case.pool.tuning.expandable == ExpandableSegments::Off =>
-        {
-            Some("The message suggests max_split_size_mb, which can raise the peak instead.".into())
+        SuggestedSetting::MaxSplitSize if is_fragmented && is_expandable_off => {
+            "max_split_size_mb, which can raise the peak instead".into()
         }
-        OomCause::Fragmentation => None,
-        _ if idle_would_do => Some(format!(
-            "The message suggests {recommended}. At best it recovers {idle} of idle \
-                memory."
-        )),
-        _ => Some(format!(
-            "The message suggests {recommended}, which would not help: this is not \
-            fragmentation."
-        )),
-    }
+        _ if is_fragmented => return None,
+        _ if idle_would_do => format!("{recommended}. At best it recovers {idle} of idle memory"),
+        _ => format!("{recommended}, which would not help: this is not fragmentation"),
+    };
+    Some(format!("The message suggests {objection}."))
 }

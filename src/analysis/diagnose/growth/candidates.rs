@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::memory::{LONGEST_SCAN, MemoryMetric, SMALLEST_RISE};
 use super::rounds::LoopRounds;
+use crate::query::has_stack;
 
 /// The rounds needed to call a candidate a leak, including the first, which is warm-up. Rounds
 /// separated by backward passes are certainly iterations. With less evidence, or no stacks, more
@@ -72,8 +73,7 @@ impl LeakCandidate<'_> {
 
 /// Returns the key that groups blocks: their stack, and also their size if they have no stack.
 fn key_of(track: &Track, object: &Object) -> (OriginId, Option<Bytes>) {
-    let has_no_stack = track.names.frames(object.origin).next().is_none();
-    (object.origin, has_no_stack.then_some(object.requested))
+    (object.origin, (!has_stack(&track.names, object.origin)).then_some(object.requested))
 }
 
 /// Returns the blocks allocated during `events` that have the same kind and key as `like`.
@@ -113,18 +113,14 @@ pub struct LeakFinder<'a> {
 }
 
 impl<'a> LeakFinder<'a> {
-    fn track(&self) -> &'a Track {
-        self.rounds.track
-    }
-
     fn last_loss(&self) -> EventId {
-        self.track().losses(EventId::FIRST..self.end).next_back().unwrap_or_default()
+        self.rounds.track.losses(EventId::FIRST..self.end).next_back().unwrap_or_default()
     }
 
     /// Whether a block is from before the history, from before what was evicted, or from before
     /// lost events, among which its free may be. Rounds cannot be counted across those.
     fn is_earlier(&self) -> impl Fn(&Alive) -> bool + use<'a> {
-        let track = self.track();
+        let track = self.rounds.track;
         let stretches =
             track.detailed_ranges().filter(|it| track.evicted() > 0 && it.start <= self.end);
         let start =
@@ -133,7 +129,7 @@ impl<'a> LeakFinder<'a> {
     }
 
     fn survivors(&self) -> Vec<Alive<'a>> {
-        let track = self.track();
+        let track = self.rounds.track;
         let is_earlier = self.is_earlier();
         let counts = |block: &Alive| {
             block.object.kind == self.memory.kind
@@ -151,7 +147,7 @@ impl<'a> LeakFinder<'a> {
     }
 
     fn candidate_of(&mut self, blocks: Vec<Alive<'a>>) -> LeakCandidate<'a> {
-        let track = self.track();
+        let track = self.rounds.track;
         let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
         // One call can allocate many results in a row, so rounds need other work between them,
         // unless the loop does nothing else.
@@ -185,15 +181,14 @@ impl<'a> LeakFinder<'a> {
 
     /// Finds a block that each round replaces with a larger one, as `torch.cat` does.
     fn growing_block(&mut self, last: Alive<'a>) -> Option<LeakCandidate<'a>> {
-        let track = self.track();
+        let track = self.rounds.track;
         if self.rounds.phase_at(last.born) != Some(Phase::Between) {
             return None;
         }
         let mut oldest = last;
         let mut rounds = vec![last.born];
-        for block in
-            allocations_like(track, last.born - LONGEST_SCAN as u64..last.born, last.object).rev()
-        {
+        let scanned = last.born - LONGEST_SCAN as u64..last.born;
+        for block in allocations_like(track, scanned, last.object).rev() {
             let is_replaced = track.removal(block.born).is_some_and(|died| died > oldest.born);
             if !is_replaced || block.object.requested >= oldest.object.requested {
                 break;
@@ -203,23 +198,20 @@ impl<'a> LeakFinder<'a> {
         }
         rounds.reverse();
         let gain = last.object.requested - oldest.object.requested;
-        (rounds.len() >= MIN_STACKLESS_ROUNDS).then_some(LeakCandidate {
-            blocks: vec![last],
-            rounds,
-            gain,
-        })
+        let is_enough = rounds.len() >= MIN_STACKLESS_ROUNDS;
+        is_enough.then(|| LeakCandidate { blocks: vec![last], rounds, gain })
     }
 
     fn has_enough_rounds(&self, candidate: &LeakCandidate) -> bool {
-        let track = self.track();
+        let track = self.rounds.track;
         let sample = candidate.blocks[0].object;
         let rounds = candidate.rounds.len();
         if rounds < MIN_TRAINING_ROUNDS {
             return false;
         }
+        let Range { start, end } = candidate.events();
         if self.memory.kind == ObjectKind::Pinned && self.rounds.analysis.infers_roles() {
             let iteration = |id| self.rounds.analysis.stage_at(id).and_then(|it| it.iteration);
-            let Range { start, end } = candidate.events();
             let iterations = match iteration(end) {
                 Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
                 // Iterations after an outline have no numbers.
@@ -234,8 +226,7 @@ impl<'a> LeakFinder<'a> {
             return candidate.repeats().unwrap_or(rounds).min(rounds) >= MIN_ROUNDS;
         }
         let peak = (self.memory.of_totals)(&track.highest_up_to(self.end));
-        let period =
-            track.time_at(candidate.events().end) - track.time_at(candidate.events().start);
+        let period = track.time_at(end) - track.time_at(start);
         let may_be_one_pass =
             track.pool_kind(sample.pool) == Some(PoolKind::Torch) && period < LONGEST_PASS;
         rounds >= MIN_STACKLESS_ROUNDS
@@ -244,8 +235,8 @@ impl<'a> LeakFinder<'a> {
     }
 
     pub fn frees_meanwhile(&self, candidate: &LeakCandidate) -> bool {
-        let mut events = self.track().ids(candidate.events()).rev().take(LONGEST_SCAN);
-        events.any(|id| matches!(self.track().versions(id), (Some(_), None)))
+        let mut events = self.rounds.track.ids(candidate.events()).rev().take(LONGEST_SCAN);
+        events.any(|id| matches!(self.rounds.track.versions(id), (Some(_), None)))
     }
 
     /// Whether the candidate looks like a model being loaded: many sizes, and no work done on them.
@@ -259,7 +250,7 @@ impl<'a> LeakFinder<'a> {
     /// Whether the program has since turned to other work, which allocates at least as much as one
     /// round gains.
     fn has_moved_on(&self, candidate: &LeakCandidate) -> bool {
-        let track = self.track();
+        let track = self.rounds.track;
         let made = |events| track.births(events).map(|it| it.object);
         let requests = |events| made(events).filter(|new| new.kind == self.memory.kind);
         let in_the_loop = requests(candidate.events()).rev().take(LONGEST_SCAN);
@@ -274,21 +265,20 @@ impl<'a> LeakFinder<'a> {
     /// stops, and a list that is built and then used.
     fn is_still_growing(&self, candidate: &LeakCandidate) -> bool {
         let rounds = candidate.rounds.iter().tuple_windows().map(|(&one, &next)| next - one);
-        let is_recent =
-            self.end - candidate.events().end <= rounds.skip(1).max().unwrap_or(0) * ROUNDS_MISSED;
-        if self.rounds.backward_passes(candidate.events()) > 1 || !self.has_moved_on(candidate) {
-            return is_recent;
+        let Range { start, end } = candidate.events();
+        if self.rounds.backward_passes(start..end) > 1 || !self.has_moved_on(candidate) {
+            return self.end - end <= rounds.skip(1).max().unwrap_or(0) * ROUNDS_MISSED;
         }
         candidate.rounds.len() >= MORE_THAN_ANY_LAYERS
             && self.frees_meanwhile(candidate)
-            && self.end - candidate.events().end
-                <= candidate.events().end - candidate.events().start
+            && self.end - end <= end - start
     }
 
     /// Whether the lowest total usage rose with the candidate. Memory that only moves between
     /// owners is not a leak.
     fn raises_the_floor(&self, candidate: &LeakCandidate) -> bool {
-        let floor = |events| self.track().span(events).map(|it| (self.memory.of_totals)(&it.low));
+        let floor =
+            |events| self.rounds.track.span(events).map(|it| (self.memory.of_totals)(&it.low));
         let floors =
             floor(candidate.rounds[0]..candidate.rounds[1]).zip(floor(candidate.last_round()));
         floors.is_some_and(|(first, last)| last.saturating_sub(first) >= candidate.gain / 2)
@@ -298,7 +288,7 @@ impl<'a> LeakFinder<'a> {
     /// shows a sawtooth or a full queue, which gets no higher than it was. Within one iteration, it
     /// shows the steps of a pass, such as an unrolled loop.
     fn was_freed_before(&self, candidate: &LeakCandidate) -> bool {
-        let released = released_before(self.track(), candidate);
+        let released = released_before(self.rounds.track, candidate);
         if self.rounds.backward_passes(candidate.events()) > 1 {
             released >= candidate.blocks.len() - candidate.blocks.len() / candidate.rounds.len()
         } else {
@@ -317,31 +307,28 @@ impl<'a> LeakFinder<'a> {
     /// Returns the live blocks that the candidates' stacks allocated before the history, or its
     /// last detailed stretch, began.
     pub fn earlier_blocks(&self, candidates: &[LeakCandidate]) -> Vec<&'a Object> {
-        let track = self.track();
+        let track = self.rounds.track;
         let keys: HashSet<_> =
             candidates.iter().map(|candidate| key_of(track, candidate.blocks[0].object)).collect();
         let last_loss = self.last_loss();
         let blocks = track.alive_at(self.end).filter(self.is_earlier());
+        let blocks = blocks.filter(|block| block.born >= last_loss).map(|block| block.object);
         blocks
-            .filter(|block| block.born >= last_loss)
-            .map(|block| block.object)
             .filter(|it| it.kind == self.memory.kind && keys.contains(&key_of(track, it)))
             .collect()
     }
 
     /// Returns the candidates that are leaks, largest gain first.
     pub fn leaking(&mut self) -> Vec<LeakCandidate<'a>> {
-        let track = self.track();
+        let track = self.rounds.track;
         let by_stack =
             self.survivors().into_iter().into_group_map_by(|it| key_of(track, it.object));
         let size = |blocks: &Vec<Alive>| blocks.iter().map(|it| it.object.size).sum::<Bytes>();
         let largest =
             by_stack.into_values().sorted_by_cached_key(|it| (Reverse(size(it)), it[0].born));
         let (many, few): (Vec<_>, Vec<_>) = largest.partition(|it| it.len() >= MIN_TRAINING_ROUNDS);
-        let mut candidates = Vec::new();
-        for blocks in many.into_iter().take(MAX_STACKS) {
-            candidates.push(self.candidate_of(blocks));
-        }
+        let many = many.into_iter().take(MAX_STACKS);
+        let mut candidates: Vec<_> = many.map(|blocks| self.candidate_of(blocks)).collect();
         let singles = few.into_iter().filter_map(|blocks| blocks.last().copied());
         let is_large =
             |it: &Alive| it.object.kind == ObjectKind::Block && it.object.size >= SMALLEST_RISE;

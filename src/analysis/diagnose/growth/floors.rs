@@ -185,10 +185,8 @@ pub fn in_outline(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     let sites = holders(track.moment(&live_set), Grouping::Site, site).into_iter();
     let explains = rise / BLAME_DIVISOR..rise * BLAME_DIVISOR;
     let piles = sites.filter(|it| it.count >= MIN_BLAMED_BLOCKS && explains.contains(&it.size));
-    Some(match piles.max_by_key(|site| site.count) {
-        Some(pile) => blaming(memory, rise, pile.key, &pile),
-        None => finding(memory, rise, ""),
-    })
+    let pile = piles.max_by_key(|site| site.count);
+    Some(pile.map_or_else(|| finding(memory, rise, ""), |it| blaming(memory, rise, it.key, &it)))
 }
 
 /// Builds the finding for a rise that one site's blocks explain.
@@ -258,12 +256,11 @@ impl GrowthIndex {
         each_memory(|number, memory| {
             let (rise, window) = rise_in(&windows, number)?;
             let since = slice_of_events(window, 1).start;
-            let (counted_since, index) = self
-                .survivors
-                .entry((memory.kind, *window == windows[0].0))
-                .or_insert_with(|| (since, IncrementalIndex::default()));
+            let key = (memory.kind, *window == windows[0].0);
+            let fresh = || (since, IncrementalIndex::default());
+            let (counted_since, index) = self.survivors.entry(key).or_insert_with(fresh);
             if since < *counted_since {
-                (*counted_since, *index) = (since, IncrementalIndex::default());
+                (*counted_since, *index) = fresh();
             }
             let survivors = index.at(moment, |survivors, delta, alive| {
                 if alive.born >= *counted_since {

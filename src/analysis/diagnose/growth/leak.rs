@@ -24,22 +24,16 @@ const MIN_GRAPH_BLOCKS: usize = 3;
 
 /// Returns the two moments at which to look for surviving blocks: the end of the program's work,
 /// and the end of its last backward pass.
-fn ends(
-    moment: Moment,
-    analysis: &TrackAnalysis,
-    failure: Option<EventId>,
-) -> [Option<EventId>; 2] {
+fn ends(moment: Moment, analysis: &TrackAnalysis, oom: Option<EventId>) -> [Option<EventId>; 2] {
     let track = moment.track;
-    let position = failure.unwrap_or(moment.position());
+    let position = oom.unwrap_or(moment.position());
     // A program frees everything as it exits, but a snapshot is taken while it lives.
-    let of_work = match failure {
+    let of_work = match oom {
         None if track.info.covers.samples => last_allocation(track, position).map(|id| id + 1),
         _ => Some(position),
     };
-    let passes = analysis
-        .stages()
-        .filter(|(it, events)| it.phase == Phase::Backward && events.end < position);
-    [of_work, passes.last().map(|(_, events)| events.end)]
+    let passes = analysis.stages().filter(|(stage, _)| stage.phase == Phase::Backward);
+    [of_work, passes.map(|(_, events)| events.end).filter(|&end| end < position).last()]
 }
 
 /// Returns the end of the longest stretch with no lost events. A leak shows only within such a
@@ -126,13 +120,10 @@ impl Leak<'_> {
 
     fn keeps_graphs(&mut self) -> bool {
         let rounds = self.candidates[0].rounds.len();
-        let mut in_forward = 0;
-        for pile in &self.candidates {
-            if self.rounds.phase_at(pile.rounds[0]) == Some(Phase::Forward) {
-                in_forward += pile.blocks.len();
-            }
-        }
-        in_forward >= rounds * MIN_GRAPH_BLOCKS
+        let is_forward =
+            |it: &&LeakCandidate| self.rounds.phase_at(it.rounds[0]) == Some(Phase::Forward);
+        let kept: usize = self.candidates.iter().filter(is_forward).map(|it| it.blocks.len()).sum();
+        kept >= rounds * MIN_GRAPH_BLOCKS
     }
 
     fn advice(&mut self, site: Site, memory: &MemoryMetric) -> String {
@@ -161,23 +152,20 @@ impl Leak<'_> {
         let names = &self.rounds.track.names;
         let sample = self.candidates[0].blocks[0].object;
         // A leak is named by the user's own line, since that is what holds on to the blocks.
-        let site = Site::nearest_user_line(names, sample);
-        let site_with_caller = SiteWithCaller::of_retained(names, sample);
+        let named @ SiteWithCaller { site, caller } = SiteWithCaller::of_retained(names, sample);
         let advice = self.advice(site, memory);
         let seen = self.candidates.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
         let all = seen.chain(self.earlier.iter().copied());
         let of_site: Vec<_> = all.filter(|it| Site::nearest_user_line(names, it) == site).collect();
         let held: Bytes = of_site.iter().map(|block| block.size).sum();
         let blocks = text::count(of_site.len(), "block");
-        let leaked = self.leaked();
         let last = if self.rounds.track.evicted() > 0 { "the last " } else { "" };
-        let per_iteration = self.gain() / self.iterations();
-        let comma = if site_with_caller.caller.is_some() { "," } else { "" };
+        let (label, iterations) = (memory.label, self.iterations());
+        let per_iteration = self.gain() / iterations;
+        let comma = if caller.is_some() { "," } else { "" };
         let mut summary = format!(
-            "{} memory keeps rising, by {per_iteration} an iteration for {last}{} iterations. \
-             {site_with_caller}{comma} still holds {held} in {blocks}.",
-            memory.label,
-            self.iterations()
+            "{label} memory keeps rising, by {per_iteration} an iteration for {last}{iterations} \
+             iterations. {named}{comma} still holds {held} in {blocks}."
         );
         if let Some((keeper, _)) = self.held_by() {
             summary += &format!(" They are kept alive by {keeper}.");
@@ -186,10 +174,8 @@ impl Leak<'_> {
             self.left(per_iteration).filter(|_| !has_failed && memory.kind == ObjectKind::Block);
         if let Some((iterations, time)) = left {
             let time = time.map(|time| format!(", or about {}", format_duration(time)));
-            summary += &format!(
-                " At that rate there is room for {iterations} more{}.",
-                time.unwrap_or_default()
-            );
+            let time = time.unwrap_or_default();
+            summary += &format!(" At that rate there is room for {iterations} more{time}.");
         }
         Finding {
             site: Some(site.to_string()),
@@ -197,7 +183,7 @@ impl Leak<'_> {
             iterations_left: left.map(|(iterations, _)| iterations),
             seconds_left: left.and_then(|(_, time)| Some(time?.as_secs())),
             advice: Some(advice),
-            ..Finding::new(FindingKind::Growth, memory.name, leaked, summary)
+            ..Finding::new(FindingKind::Growth, memory.name, self.leaked(), summary)
         }
     }
 }

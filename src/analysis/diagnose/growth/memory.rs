@@ -38,9 +38,7 @@ pub const MEMORIES: [MemoryMetric; 3] = [
         label: "Pageable host",
         kind: ObjectKind::Host,
         of_totals: |totals| totals.host,
-        of_reading: |reading| {
-            Some(reading.host_rss?.saturating_sub(reading.pinned.unwrap_or_default()))
-        },
+        of_reading: |it| Some(it.host_rss?.saturating_sub(it.pinned.unwrap_or_default())),
     },
 ];
 

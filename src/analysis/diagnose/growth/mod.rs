@@ -18,18 +18,22 @@ pub(super) use self::plateau::plateau;
 use crate::oom::fatal_failure;
 use crate::query::TrackAnalysis;
 
-/// `failure` is the one at which the program's work ended, if one did.
-fn findings(moment: Moment, analysis: &TrackAnalysis, failure: Option<EventId>) -> Vec<Finding> {
+/// Finds what has grown up to `moment`. `oom` is the OOM at which the program's work ended, if one
+/// did.
+pub fn growth_up_to(
+    moment: Moment,
+    analysis: &TrackAnalysis,
+    oom: Option<EventId>,
+) -> Vec<Finding> {
     let covers = moment.track.info.covers;
     if covers.advances_by_command() {
         return GrowthIndex::default().findings(moment);
     }
     let has_events = covers.has_time() && covers.blocks;
     each_memory(|number, memory| match memory.kind {
-        _ if !has_events => sampled::growth(moment, memory),
-        ObjectKind::Host => sampled::growth(moment, memory),
+        kind if kind == ObjectKind::Host || !has_events => sampled::growth(moment, memory),
         ObjectKind::Block if moment.has_polled_pool() => floors::in_totals(moment, number),
-        _ => leak::find(moment, analysis, memory, failure).or_else(|| {
+        _ => leak::find(moment, analysis, memory, oom).or_else(|| {
             (moment.track.evicted() > 0).then(|| floors::in_outline(moment, memory))?
         }),
     })
@@ -37,15 +41,10 @@ fn findings(moment: Moment, analysis: &TrackAnalysis, failure: Option<EventId>) 
 
 pub fn growth(moment: Moment, analysis: &TrackAnalysis) -> Vec<Finding> {
     let failure = fatal_failure(moment.track).map(|(id, _)| id);
-    findings(moment, analysis, failure.filter(|&id| id <= moment.position()))
+    growth_up_to(moment, analysis, failure.filter(|&id| id <= moment.position()))
 }
 
 /// Finds growth up to the end of the track, for a caller that has no `TrackAnalysis` of it.
 pub fn growth_so_far(track: &Track) -> Vec<Finding> {
     growth(track.latest(), &TrackAnalysis::of(track))
-}
-
-/// What had grown by the failure at `id`, whatever became of the program.
-pub(super) fn growth_up_to(moment: Moment, analysis: &TrackAnalysis, id: EventId) -> Vec<Finding> {
-    findings(moment, analysis, Some(id))
 }

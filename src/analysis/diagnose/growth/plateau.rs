@@ -15,15 +15,11 @@ pub fn plateau(track: &Track) -> Option<Finding> {
     if !(track.info.covers.sees_whole_program() && track.info.covers.samples) {
         return None;
     }
-    let (last, _) =
-        track.events(track.all()).rev().take(LONGEST_SCAN).find(|&(id, event)| {
-            allocates(track, id) || matches!(event.change, Change::Transfer(_))
-        })?;
+    let mut newest = track.events(track.all()).rev().take(LONGEST_SCAN);
+    let (last, _) = newest
+        .find(|&(id, it)| allocates(track, id) || matches!(it.change, Change::Transfer(_)))?;
     let last_part = EventId(last.0 * (PLATEAU_PARTS - 1) / PLATEAU_PARTS)..last + 1;
-    let kept = track.span(last_part)?.low.pinned;
-    if kept <= SMALLEST_PLATEAU {
-        return None;
-    }
+    let kept = Some(track.span(last_part)?.low.pinned).filter(|&kept| kept > SMALLEST_PLATEAU)?;
     let summary = format!(
         "{kept} of pinned host memory stayed until the program's work ended. It had levelled off, \
          as a staging pool does."

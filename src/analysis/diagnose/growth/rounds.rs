@@ -46,12 +46,10 @@ impl<'a> LoopRounds<'a> {
             Phase::Setup => matches!(other, Phase::Forward | Phase::Backward),
             _ => other != phase,
         };
+        let track = self.track;
         phase == Phase::Between
             || second - first > LONGEST_SCAN as u64
-            || self
-                .track
-                .ids(first + 1..second)
-                .any(|id| self.phase_at(id).is_some_and(is_other_work))
+            || track.ids(first + 1..second).any(|id| self.phase_at(id).is_some_and(is_other_work))
     }
 
     /// How many backward passes begin among these events.

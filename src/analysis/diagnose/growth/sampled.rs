@@ -76,10 +76,9 @@ fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
         return Some(samples);
     }
     let last = last_allocation(track, moment.position())?;
-    let Range { start, end } =
-        looping(track, whole.start..track.time_at(last + 1).max(whole.start))?;
+    let period = looping(track, whole.start..track.time_at(last + 1).max(whole.start))?;
     let position = |time| samples.partition_point(|sample| sample.time < time);
-    Some(&samples[position(start)..position(end)])
+    Some(&samples[position(period.start)..position(period.end)])
 }
 
 /// Drops the samples taken while the program frees its memory at exit, which would otherwise be the

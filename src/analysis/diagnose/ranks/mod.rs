@@ -113,7 +113,7 @@ fn doubt(track: &Track) -> Option<String> {
 }
 
 pub fn row(
-    run: usize,
+    track_number: usize,
     track: &Track,
     analysis: &TrackAnalysis,
     job: Option<&Range<Time>>,
@@ -121,7 +121,7 @@ pub fn row(
     let figures = query::track_figures(track);
     let failure = failure(track, job);
     RankSummary {
-        track_number: run,
+        track_number,
         track: track.info.label.clone(),
         rank: track.info.rank,
         host: track.info.host.clone(),
@@ -139,12 +139,10 @@ pub fn row(
 
 pub fn table(history: &History, mut rows: Vec<RankSummary>, job: Option<Range<Time>>) -> RankTable {
     rows.sort_by_key(|row| (row.rank.is_none(), row.rank, row.track_number));
-    let has_more =
-        |track: &Track| track.info.covers.samples && query::framework_pool(track).is_some();
-    let is_of_allocators = history.tracks.iter().any(has_more);
+    let has_more = |it: &Track| it.info.covers.samples && query::framework_pool(it).is_some();
+    let is_allocator_only = history.tracks.iter().any(has_more);
     let period = job.map(|job| job.end - job.start);
-    let mut ranks =
-        RankTable { rows, period, is_allocator_only: is_of_allocators, ..RankTable::default() };
+    let mut ranks = RankTable { rows, period, is_allocator_only, ..RankTable::default() };
     remarks::tell_which_failed_first(&mut ranks);
     remarks::tell_which_stands_out(&mut ranks);
     ranks

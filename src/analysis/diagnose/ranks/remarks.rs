@@ -22,30 +22,25 @@ fn full_name(row: &RankSummary) -> String {
     }
 }
 
-fn names<'a>(rows: impl IntoIterator<Item = &'a RankSummary>) -> String {
-    text::list(rows.into_iter().map(RankSummary::name).collect::<Vec<_>>().into_iter(), MAX_NAMED)
+fn names<'a>(rows: impl ExactSizeIterator<Item = &'a RankSummary>) -> String {
+    text::list(rows.map(RankSummary::name), MAX_NAMED)
 }
 
 /// Adds a sentence on which rank failed first, and marks its row. As in the verdict, an OOM that a
 /// rank survived counts only if none was fatal.
 pub fn tell_which_failed_first(ranks: &mut RankTable) {
     let rows = &ranks.rows;
-    let failed =
-        || (0..rows.len()).filter_map(|place| Some((place, rows[place].failure.as_ref()?)));
+    let failed = || (0..rows.len()).filter_map(|at| Some((at, rows[at].failure.as_ref()?)));
     let any_was_fatal = failed().any(|(_, failure)| !failure.survived);
-    let counted: Vec<_> =
-        failed().filter(|(_, failure)| failure.survived != any_was_fatal).collect();
+    let counted: Vec<_> = failed().filter(|(_, it)| it.survived != any_was_fatal).collect();
     let in_order: Vec<_> = counted.iter().map(|&(place, it)| (it.time(), place)).sorted().collect();
     let sentence = match in_order[..] {
         [] => return,
         [(time, only)] => {
             let time = time.map(|time| format!(", {} into the job", format_duration(time)));
             let others_did = if failed().count() > 1 { " fatally" } else { "" };
-            format!(
-                "Only {} failed{others_did}{}.",
-                full_name(&rows[only]),
-                time.unwrap_or_default()
-            )
+            let name = full_name(&rows[only]);
+            format!("Only {name} failed{others_did}{}.", time.unwrap_or_default())
         }
         [(Some(time), first), (Some(next_time), next), ..] => {
             let lead = next_time - time;
@@ -81,10 +76,8 @@ fn by_role(row: &RankSummary, typical: &RankSummary) -> Option<String> {
     let role = own.keys().chain(usual.keys()).max_by_key(difference)?;
     let [size, usual_size] = sizes(role);
     let word = if size > usual_size { "more" } else { "less" };
-    Some(format!(
-        " It differs most in the role `{role}`, with {} {word}.",
-        size.abs_diff(usual_size)
-    ))
+    let amount = size.abs_diff(usual_size);
+    Some(format!(" It differs most in the role `{role}`, with {amount} {word}."))
 }
 
 /// Adds a sentence on which rank's peak stands out, and marks its row. With two ranks, the lower
@@ -104,10 +97,8 @@ pub fn tell_which_stands_out(ranks: &mut RankTable) {
         // Most ranks differ from the median, as the stages of a pipeline do.
         _ if notable.len() * 2 > peaks.len() => {
             notable = vec![(highest, fullest)];
-            format!(
-                "The peaks differ widely, from {lowest} to {highest} in {}.",
-                full_name(&rows[fullest])
-            )
+            let name = full_name(&rows[fullest]);
+            format!("The peaks differ widely, from {lowest} to {highest} in {name}.")
         }
         [(peak, place), ref others @ ..] => {
             let mut sentence = format!(

@@ -89,6 +89,7 @@ fn of_track(track: &Track) -> impl Iterator<Item = IncompleteReason> {
     let has_history = figures.peak_used.or(figures.peak_requested).is_some();
     let is_on_gpu = uses_the_gpu(track);
     let start = late_start(track).filter(|_| has_history);
+    let is_truncated = start.is_some_and(|start| was_recording_before(track, start));
     // Such a pool appears as a single driver allocation, whatever is in it.
     let is_opaque = |pool: &Pool| {
         pool.kind == PoolKind::Xla && !pool.is_polled() && track.tally(pool.name).allocations == 0
@@ -101,18 +102,13 @@ fn of_track(track: &Track) -> impl Iterator<Item = IncompleteReason> {
         (track.info.is_cut_off, IncompleteReason::CutOff),
         (track.gaps > 0, IncompleteReason::LostEvents),
         (is_on_gpu && (!covers.blocks || has_opaque_pool), IncompleteReason::Untraced),
-        (
-            start.is_some_and(|start| was_recording_before(track, start)),
-            IncompleteReason::Truncated,
-        ),
+        (is_truncated, IncompleteReason::Truncated),
         (track.first_failure().is_some(), IncompleteReason::CaughtOom),
         (is_on_gpu && !has_history, IncompleteReason::NoHistory),
         (start.is_some(), IncompleteReason::BeginsLate),
     ];
-    reasons
-        .into_iter()
-        .filter_map(|(holds, reason)| holds.then_some(reason))
-        .chain(of_ending(track))
+    let applying = reasons.into_iter().filter_map(|(holds, reason)| holds.then_some(reason));
+    applying.chain(of_ending(track))
 }
 
 /// Returns every reason that applies to any track of the history, in order of precedence.

@@ -1,7 +1,5 @@
 //! A run's peaks by rank and GPU, since a sum can hide one that rises while another falls.
 
-use std::collections::BTreeMap;
-
 use gpumem_core::model::{Bytes, Framework, SummaryFigures};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
@@ -18,7 +16,7 @@ pub struct DevicePeak {
     pub peak: Bytes,
     /// The peak including allocations outside the framework's allocator, where those are traced.
     #[serde(skip)]
-    pub peak_with_other_allocations: Option<Bytes>,
+    pub overall_peak: Option<Bytes>,
     /// The framework whose blocks `peak` counts. `None` means that it counts driver allocations.
     #[serde(skip)]
     pub framework: Option<Framework>,
@@ -47,20 +45,18 @@ fn beside_framework(track: &Track) -> Option<Bytes> {
 }
 
 impl DevicePeak {
-    fn of(rank: Option<u32>, device: Option<u32>, tracks: &[&Track]) -> Self {
+    fn of(((rank, device), tracks): ((Option<u32>, Option<u32>), Vec<&Track>)) -> Self {
         let each = || tracks.iter().copied();
         let figures = figures_of(each());
         let peak = peak_of(&figures).unwrap_or_default();
         let polled = |track: &Track| track.latest().has_polled_pool().then_some(Framework::Xla);
         let of_file = || each().find_map(|track| track.info.framework.or_else(|| polled(track)));
+        let outside: Option<Bytes> = each().map(beside_framework).sum();
         Self {
             rank,
             device,
             peak,
-            peak_with_other_allocations: each()
-                .map(beside_framework)
-                .sum::<Option<Bytes>>()
-                .map(|more| peak + more),
+            overall_peak: outside.map(|outside| peak + outside),
             framework: figures.only_framework.or_else(of_file),
             // A script's restarts are one process after another, by design.
             processes: each().filter(|track| track.info.covers.shares_clock()).count().max(1),
@@ -82,14 +78,9 @@ impl DevicePeak {
 
 /// Returns the peak of each rank on each GPU, sorted by rank and then by GPU.
 pub fn device_peaks(history: &History) -> Vec<DevicePeak> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for track in history.tracks.iter().filter(|track| uses_the_gpu(track)) {
-        groups.entry((track.info.rank, track.info.device)).or_default().push(track);
-    }
-    groups
-        .into_iter()
-        .map(|((rank, device), tracks)| DevicePeak::of(rank, device, &tracks))
-        .collect()
+    let on_gpu = history.tracks.iter().filter(|track| uses_the_gpu(track));
+    let groups = on_gpu.into_group_map_by(|track| (track.info.rank, track.info.device));
+    groups.into_iter().sorted_by_key(|&(place, _)| place).map(DevicePeak::of).collect()
 }
 
 /// Pairs each new peak with its old counterpart. If the runs have equally many, they pair up in

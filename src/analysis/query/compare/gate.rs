@@ -108,12 +108,8 @@ fn unknown_peak(old: &RunPeak, new: &RunPeak) -> Option<String> {
 fn missing_process(old: &RunPeak, new: &RunPeak) -> Option<String> {
     let count = |side: &RunPeak| side.devices.iter().map(|it| it.processes).sum::<usize>();
     let (before, after) = (count(old), count(new));
-    (after < before).then(|| {
-        format!(
-            "the new run has only {after} of the old one's {before} GPUs or processes, so its real \
-             peak is unknown"
-        )
-    })
+    let shortfall = format!("only {after} of the old one's {before} GPUs or processes");
+    (after < before).then(|| format!("the new run has {shortfall}, so its real peak is unknown"))
 }
 
 fn different_allocators(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<String> {
@@ -122,53 +118,39 @@ fn different_allocators(old: Option<&DevicePeak>, new: &DevicePeak) -> Option<St
         it.framework.map_or_else(|| "the driver's allocations".into(), named)
     };
     let old = old.filter(|old| old.framework != new.framework)?;
-    Some(format!(
-        "the old peak is of {} and the new one of {}, so they cannot be compared",
-        whose(old),
-        whose(new)
-    ))
+    let (old, new) = (whose(old), whose(new));
+    Some(format!("the old peak is of {old} and the new one of {new}, so they cannot be compared"))
 }
 
 /// Returns a failure if one GPU's peak rose too far. `place` is empty, or names the GPU with a
 /// leading space.
-fn rise_on(
-    place: &str,
-    old: &DevicePeak,
-    new: &DevicePeak,
-    allowance: AllowedIncrease,
-) -> Option<String> {
+fn rise(place: &str, old: &DevicePeak, new: &DevicePeak, most: AllowedIncrease) -> Option<String> {
     let in_all = || {
         let subject = format!("with what lies outside the framework's allocator, the peak{place}");
-        allowance.excess(
-            &subject,
-            old.peak_with_other_allocations?,
-            new.peak_with_other_allocations?,
-        )
+        most.excess(&subject, old.overall_peak?, new.overall_peak?)
     };
     let before_history = || {
         let subject = format!(
             "the peak{place} may have come before the history: against the old run's most, the \
              cache at its start"
         );
-        let excess = allowance.excess(&subject, old.peak_committed, new.committed_before);
+        let excess = most.excess(&subject, old.peak_committed, new.committed_before);
         excess.filter(|_| new.committed_before > new.peak)
     };
-    let own = allowance.excess(&format!("the peak{place}"), old.peak, new.peak);
+    let own = most.excess(&format!("the peak{place}"), old.peak, new.peak);
     own.or_else(in_all).or_else(before_history)
 }
 
 impl GateResult {
     /// Applies the gate to used memory. Committed memory is not compared, since it depends on the
     /// cache's earlier history.
-    pub fn of(
-        PeakComparison { old, new, .. }: &PeakComparison,
-        allowance: AllowedIncrease,
-    ) -> Self {
+    pub fn of(comparison: &PeakComparison, allowance: AllowedIncrease) -> Self {
+        let PeakComparison { old, new, .. } = comparison;
         let pairs = || counterparts(&old.devices, &new.devices);
         let on_device = |(before, after): (Option<&DevicePeak>, &DevicePeak)| {
             let place =
                 if new.devices.len() > 1 { format!(" of {}", after.name()) } else { "".into() };
-            rise_on(&place, before.unwrap_or(&DevicePeak::default()), after, allowance)
+            rise(&place, before.unwrap_or(&DevicePeak::default()), after, allowance)
         };
         let failure = unknown_peak(old, new)
             .or_else(|| missing_process(old, new))
@@ -176,11 +158,10 @@ impl GateResult {
             .or_else(|| allowance.excess("the peak", old.peak, new.peak))
             .or_else(|| pairs().find_map(on_device));
         let allowed = allowance.above(old.peak);
+        let most = allowance.in_words(allowed.to_string());
         let summary = match &failure {
             Some(failure) => format!("Failed: {failure}."),
-            None => {
-                format!("Passed: a rise of {} is allowed.", allowance.in_words(allowed.to_string()))
-            }
+            None => format!("Passed: a rise of {most} is allowed."),
         };
         Self { allowed, passes: failure.is_none(), summary }
     }

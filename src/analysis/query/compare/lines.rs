@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpumem_core::model::{Bytes, FastMap, NameTable, OriginId, StackFrame, StackNode};
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::store::Track;
 
 use crate::query::align::{GAP_COST, align};
 use crate::query::frames::SourceLocation;
@@ -27,11 +27,13 @@ struct LineFingerprint<'a> {
 /// and then by line number.
 type LinesByFunction<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, LineFingerprint<'a>>>;
 
+/// A line's number with its fingerprint.
+type NumberedLine<'a> = (&'a u32, &'a LineFingerprint<'a>);
+
 fn functions(track: &Track) -> LinesByFunction<'_> {
     let mut stacks = FastMap::<OriginId, (usize, Bytes)>::default();
-    for Alive { object, .. } in
-        track.births(track.all()).filter(|it| it.object.kind.is_allocation())
-    {
+    let objects = track.births(track.all()).map(|it| it.object);
+    for object in objects.filter(|object| object.kind.is_allocation()) {
         let (blocks, largest) = stacks.entry(object.origin).or_default();
         *blocks += 1;
         *largest = object.requested.max(*largest);
@@ -39,13 +41,12 @@ fn functions(track: &Track) -> LinesByFunction<'_> {
     let mut functions = LinesByFunction::new();
     for (origin, (blocks, largest)) in stacks {
         let mut callee = "";
-        for place in track.names.frames(origin).map(|frame| SourceLocation::of(&track.names, frame))
-        {
+        for place in track.names.frames(origin).map(|it| SourceLocation::of(&track.names, it)) {
             let lines = functions.entry((place.file, place.function)).or_default();
-            let conduct = lines.entry(place.line).or_default();
-            conduct.callees.insert(callee);
-            conduct.blocks += blocks;
-            conduct.largest = conduct.largest.max(largest);
+            let fingerprint = lines.entry(place.line).or_default();
+            fingerprint.callees.insert(callee);
+            fingerprint.blocks += blocks;
+            fingerprint.largest = fingerprint.largest.max(largest);
             callee = place.function;
         }
     }
@@ -58,16 +59,13 @@ fn most_similar_file<'a>(file: &str, files: &BTreeSet<&'a str>) -> Option<&'a st
     let shared = |other: &str| {
         file.rsplit(['/', '\\']).zip(other.rsplit(['/', '\\'])).take_while(|(a, b)| a == b).count()
     };
-    let likest = files.iter().copied().max_by_key(|&other| (other == file, shared(other)));
-    likest.filter(|other| shared(other) > 0)
+    let closest = files.iter().copied().max_by_key(|&other| (other == file, shared(other)));
+    closest.filter(|other| shared(other) > 0)
 }
 
 /// Returns the cost of pairing two lines. Lines that differ in every way cost more than leaving
 /// both unpaired.
-fn cost(
-    (old_line, old): (&u32, &LineFingerprint),
-    (new_line, new): (&u32, &LineFingerprint),
-) -> u32 {
+fn cost((old_line, old): NumberedLine, (new_line, new): NumberedLine) -> u32 {
     let differences = [
         (old.callees.is_disjoint(&new.callees), GAP_COST * 14 / 10),
         (old.largest != new.largest, GAP_COST * 4 / 10),

@@ -85,30 +85,30 @@ pub struct PeakComparison {
 pub struct NoPeakError(String);
 
 impl ComparedRun {
-    fn track(&self) -> Result<&Track, NoPeakError> {
-        self.history.tracks.get(self.track).ok_or_else(|| NoPeakError(self.name.clone()))
+    fn no_peak(&self) -> NoPeakError {
+        NoPeakError(self.name.clone())
     }
 
-    fn peak_summary(&self, analysis: &TrackAnalysis) -> Result<RunPeak, NoPeakError> {
-        let track = self.track()?;
+    /// Returns the run's half of the comparison, and the analysis of its compared track.
+    fn summarise(&self) -> Result<(RunPeak, TrackAnalysis), NoPeakError> {
+        let track = self.history.tracks.get(self.track).ok_or_else(|| self.no_peak())?;
+        let analysis = TrackAnalysis::of(track);
         let figures = figures(&self.history);
-        let peak = peak_of(&figures);
         let reasons = completeness::reasons(&self.history, self.ran_out);
         let failures = self.history.tracks.iter().flat_map(|it| it.failures(it.all()));
         let position = track.detail_from(track.peak_position());
-        Ok(RunPeak {
+        let summary = RunPeak {
             name: self.name.clone(),
             figures,
-            peak: peak
-                .filter(|peak| !peak.is_zero())
-                .ok_or_else(|| NoPeakError(self.name.clone()))?,
+            peak: peak_of(&figures).filter(|peak| !peak.is_zero()).ok_or_else(|| self.no_peak())?,
             incomplete: reasons.first().copied(),
             devices: device_peaks(&self.history),
             reasons,
             failed_requests: failures.map(|(_, failure)| failure.requested).collect(),
             position,
             stage: position.previous().and_then(|id| analysis.stage_at(id)),
-        })
+        };
+        Ok((summary, analysis))
     }
 }
 
@@ -118,12 +118,10 @@ fn without_layer_numbers(module: &str) -> String {
     module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
 }
 
-fn owners(
-    track: &Track,
-    analysis: &TrackAnalysis,
-    side: &RunPeak,
-    grouping: Grouping,
-) -> Vec<(String, Bytes)> {
+/// The name of each owner at a run's peak, with the bytes that its blocks requested.
+type OwnerSizes = Vec<(String, Bytes)>;
+
+fn owners(track: &Track, (side, analysis): &(RunPeak, TrackAnalysis), by: Grouping) -> OwnerSizes {
     let live_set = track.seek(side.position);
     // Like the summary figures, a framework's owners leave out what libraries hold for themselves.
     let counts = |pool| side.figures.only_framework.is_none() || pool != Symbol::default();
@@ -131,7 +129,7 @@ fn owners(
     // hold.
     let held = holders(track.moment(&live_set), Grouping::Role, |block| {
         (block.object.kind == ObjectKind::Block && counts(block.object.pool))
-            .then(|| Owner::of(track, analysis, grouping, block))
+            .then(|| by.owner(track, analysis, block))
     });
     let label = |owner: Owner| match owner {
         Owner::Module(_) => without_layer_numbers(&owner.to_string()),
@@ -140,12 +138,9 @@ fn owners(
     held.into_iter().map(|holder| (label(holder.key), holder.size)).collect()
 }
 
-fn changes(
-    by: Grouping,
-    [old, new]: [Vec<(String, Bytes)>; 2],
-) -> impl Iterator<Item = OwnerChange> {
+fn changes(by: Grouping, sides: [OwnerSizes; 2]) -> impl Iterator<Item = OwnerChange> {
     let mut sums = BTreeMap::<String, [Bytes; 2]>::new();
-    for (side, owners) in [old, new].into_iter().enumerate() {
+    for (side, owners) in sides.into_iter().enumerate() {
         for (owner, size) in owners {
             sums.entry(owner).or_default()[side] += size;
         }
@@ -165,8 +160,7 @@ fn notes(old: &RunPeak, new: &RunPeak) -> Vec<String> {
         if let Some(reason) = side.incomplete {
             notes.insert(0, format!("The {word} run {reason}, so its real peak may be higher."));
         }
-        if side.figures.tracks > 1 {
-            let tracks = side.figures.tracks;
+        if let tracks @ 2.. = side.figures.tracks {
             notes.push(format!(
                 "The {word} run's figures are over {tracks} devices or processes, and its owners \
                  are those of one."
@@ -179,31 +173,28 @@ fn notes(old: &RunPeak, new: &RunPeak) -> Vec<String> {
 /// Compares two runs. It also returns a history of just the two compared tracks, in which the old
 /// track's stacks use the new one's file names and line numbers.
 pub fn compare(
-    mut old: ComparedRun,
-    mut new: ComparedRun,
+    old: ComparedRun,
+    new: ComparedRun,
 ) -> Result<(PeakComparison, History), NoPeakError> {
-    let old_analysis = TrackAnalysis::of(old.track()?);
-    let new_analysis = TrackAnalysis::of(new.track()?);
-    let sides = [old.peak_summary(&old_analysis)?, new.peak_summary(&new_analysis)?];
+    let sides = [old.summarise()?, new.summarise()?];
     let mut both = History::default();
-    for (contender, word) in [(&mut old, "old"), (&mut new, "new")] {
-        let mut track = contender.history.tracks.swap_remove(contender.track);
-        track.info.label = format!("{word}: {}", contender.name);
+    for (mut run, word) in [(old, "old"), (new, "new")] {
+        let mut track = run.history.tracks.swap_remove(run.track);
+        track.info.label = format!("{word}: {}", run.name);
         both.tracks.push(track);
     }
     both.tracks[0].names = lines::renumbered(&both.tracks[0], &both.tracks[1]);
 
-    let analyses = [&old_analysis, &new_analysis];
-    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], analyses[it]));
+    let offered = [0, 1].map(|it| Grouping::offered(&both.tracks[it], &sides[it].1));
     let mut all = Vec::new();
     for grouping in GROUPINGS {
         if offered.iter().all(|offered| offered.contains(&grouping)) {
-            let at_peak = |it: usize| owners(&both.tracks[it], analyses[it], &sides[it], grouping);
+            let at_peak = |it: usize| owners(&both.tracks[it], &sides[it], grouping);
             all.extend(changes(grouping, [0, 1].map(at_peak)));
         }
     }
     all.sort_by_key(|change| Reverse(change.new.abs_diff(change.old)));
-    let [old, new] = sides;
+    let [(old, _), (new, _)] = sides;
     Ok((PeakComparison { notes: notes(&old, &new), old, new, changes: all, gate: None }, both))
 }
 
@@ -258,11 +249,8 @@ impl PeakComparison {
                 shown.iter().map(|it| line(&it.owner, Some(it.old), Some(it.new))).collect_vec();
             if !rest.is_empty() {
                 let sum = |of: fn(&OwnerChange) -> Bytes| Some(rest.iter().map(|it| of(it)).sum());
-                lines.push(line(
-                    &format!("{} more", rest.len()),
-                    sum(|it| it.old),
-                    sum(|it| it.new),
-                ));
+                let name = format!("{} more", rest.len());
+                lines.push(line(&name, sum(|it| it.old), sum(|it| it.new)));
             }
             if !lines.is_empty() {
                 tables.push((format!("Requested at the peak, by {by}"), lines));

@@ -33,11 +33,8 @@ pub struct SourceLocation<'a> {
 
 impl<'a> SourceLocation<'a> {
     pub fn of(names: &'a NameTable, frame: &StackFrame) -> Self {
-        Self {
-            file: names.text(frame.file),
-            line: frame.line,
-            function: names.text(frame.function),
-        }
+        let text = |symbol| names.text(symbol);
+        Self { file: text(frame.file), line: frame.line, function: text(frame.function) }
     }
 
     pub fn folder(&self) -> &'a str {

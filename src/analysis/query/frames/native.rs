@@ -18,7 +18,7 @@ const NVCC_TEMPORARY: &str = "tmpxft_";
 
 /// The facts about a whole stack that are needed to classify any native frame in it.
 #[derive(Clone, Copy)]
-pub struct NativeStackContext {
+pub struct NativeStack {
     /// Whether Python frames or an autograd node already identify the allocation site, as they do
     /// when no native frames are recorded.
     has_better_site: bool,
@@ -54,7 +54,7 @@ fn lies_in(file: &str, trees: &[&str]) -> bool {
     file.split(['/', '\\']).any(|folder| trees.contains(&folder))
 }
 
-impl NativeStackContext {
+impl NativeStack {
     /// Examines a stack, given as `(is_native, location)` pairs.
     pub fn of<'a>(stack: impl Iterator<Item = (bool, SourceLocation<'a>)>) -> Self {
         let mut context = Self { has_better_site: false, is_in_interpreter: false };
@@ -71,8 +71,8 @@ impl NativeStackContext {
         let is_interpreter = self.is_in_interpreter
             && (is_c && lies_in(file, &INTERPRETER_TREES) || function.starts_with("ffi_call"));
         let is_runtime = lies_in(file, &RUNTIME_TREES) || ENTRY_POINTS.contains(&function);
-        if is_interpreter || is_runtime || is_python_api(function) || file.contains(NVCC_TEMPORARY)
-        {
+        let is_nvcc = file.contains(NVCC_TEMPORARY);
+        if is_interpreter || is_runtime || is_nvcc || is_python_api(function) {
             return true;
         }
         let name = qualified_name(function);

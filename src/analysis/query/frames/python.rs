@@ -116,10 +116,7 @@ pub fn classify<'a>(
     place: SourceLocation,
     stack: impl Iterator<Item = SourceLocation<'a>>,
 ) -> CodeKind {
-    match classify_by_path(place) {
-        CodeKind::User if temporary_entry(place.file).is_some_and(|it| is_generated(it, stack)) => {
-            CodeKind::Plumbing
-        }
-        code => code,
-    }
+    let code = classify_by_path(place);
+    let entry = (code == CodeKind::User).then(|| temporary_entry(place.file)).flatten();
+    if entry.is_some_and(|entry| is_generated(entry, stack)) { CodeKind::Plumbing } else { code }
 }

@@ -1,16 +1,18 @@
 //! Classifies the blocks that backward passes allocate: gradients, recomputed activations and
 //! temporaries.
 
-use gpumem_core::model::{Bytes, EventId, Phase};
+use gpumem_core::model::{Bytes, EventId, Phase, Role};
 
 use super::clues::{AllocatingCode, StackPhase};
-use super::evidence::RoleEvidence;
-use super::inference::{EvidenceTable, TrainingRun};
+use super::evidence::RoleEvidence::{
+    BlasWorkspace, Gathered, Gradient, GradientBySize, Recomputed, ShortLived, Unfinished,
+};
+use super::inference::RoleInference;
 use super::requests::TensorRequest;
 use super::sizes::{SizeCounts, is_blas_workspace};
 
 /// The event by which `backward()` had returned, if that is known.
-fn return_of(run: TrainingRun, pass: usize, knows_weights: bool) -> Option<EventId> {
+fn return_of(run: &RoleInference, pass: usize, knows_weights: bool) -> Option<EventId> {
     let last = run.last_of(pass);
     let seed = run.members(pass).iter().rfind(|request| request.clue.phase == StackPhase::Seed);
     match seed {
@@ -23,15 +25,15 @@ fn return_of(run: TrainingRun, pass: usize, knows_weights: bool) -> Option<Event
 }
 
 /// Gives every block of a pass the evidence that applies unless it turns out to be a gradient.
-fn classify_short_lived(members: &[TensorRequest], evidence: &mut EvidenceTable) {
+fn classify_short_lived(run: &mut RoleInference, members: &[TensorRequest]) {
     let mut next_use = members.last().map_or(EventId::FIRST, |last| last.born);
     for block in members.iter().rev() {
         let reason = match block.clue.phase {
-            _ if block.clue.code == AllocatingCode::Gather => RoleEvidence::Gathered,
-            StackPhase::Recompute if block.outlives(next_use) => RoleEvidence::Recomputed,
-            _ => RoleEvidence::ShortLived,
+            _ if block.clue.code == AllocatingCode::Gather => Gathered,
+            StackPhase::Recompute if block.outlives(next_use) => Recomputed,
+            _ => ShortLived,
         };
-        evidence.set(block, reason);
+        run.set(block, reason);
         if block.clue.phase != StackPhase::Recompute {
             next_use = block.born;
         }
@@ -39,12 +41,7 @@ fn classify_short_lived(members: &[TensorRequest], evidence: &mut EvidenceTable)
 }
 
 /// Classifies the blocks that a finished pass left live as gradients or as cuBLAS's workspace.
-fn classify_finished(
-    run: TrainingRun,
-    left: &[&TensorRequest],
-    mut weights: SizeCounts,
-    evidence: &mut EvidenceTable,
-) {
+fn classify_finished(run: &mut RoleInference, left: &[&TensorRequest], mut weights: SizeCounts) {
     let kept = left.iter().filter(|block| run.keeps(block)).count();
     let gradients_get_freed = kept < left.len() - kept;
     let knows_weights = !weights.is_empty();
@@ -54,46 +51,20 @@ fn classify_finished(
         let may_be_workspace = run.keeps(block) && is_blas_workspace(block.size);
         let is_workspace = may_be_workspace
             && (gradients_get_freed || (knows_weights && !weights.take(block.size)));
-        evidence.set(
-            block,
-            if is_workspace { RoleEvidence::BlasWorkspace } else { RoleEvidence::Gradient },
-        );
-    }
-}
-
-/// Classifies the blocks of a pass that was cut short. A block is a gradient if it has the size of
-/// a weight that has no gradient yet.
-fn classify_unfinished(
-    left: &[&TensorRequest],
-    mut weights: SizeCounts,
-    evidence: &mut EvidenceTable,
-) {
-    for block in left {
-        let reason = if weights.take(block.size) {
-            RoleEvidence::GradientBySize
-        } else {
-            RoleEvidence::Unfinished
-        };
-        evidence.set(block, reason);
+        run.set(block, if is_workspace { BlasWorkspace } else { Gradient });
     }
 }
 
 /// Classifies the blocks of all backward passes, and returns the sizes of the largest set of
 /// gradients that a finished pass left.
-pub fn classify(
-    run: TrainingRun,
-    weights: &SizeCounts,
-    evidence: &mut EvidenceTable,
-) -> SizeCounts {
+pub fn classify(run: &mut RoleInference, weights: &SizeCounts) -> SizeCounts {
     let mut gradients: Vec<&TensorRequest> = Vec::new();
     let mut fullest = SizeCounts::default();
     for (pass, members) in run.passes_of(Phase::Backward) {
-        classify_short_lived(members, evidence);
+        classify_short_lived(run, members);
         let returned = return_of(run, pass, !weights.is_empty());
         let end = returned.unwrap_or(run.last_of(pass).born);
-        let is_left = |block: &&TensorRequest| {
-            block.outlives(end) && evidence.by_birth[block.born] == RoleEvidence::ShortLived
-        };
+        let is_left = |it: &&TensorRequest| it.outlives(end) && run.evidence(it) == ShortLived;
         let left: Vec<_> = members.iter().filter(is_left).collect();
 
         // With gradient accumulation, the gradients of earlier passes are still live.
@@ -102,17 +73,17 @@ pub fn classify(
         for gradient in &gradients {
             without_gradient.take(gradient.size);
         }
-        match returned {
-            Some(_) => classify_finished(run, &left, without_gradient, evidence),
-            None => classify_unfinished(&left, without_gradient, evidence),
+        if returned.is_some() {
+            classify_finished(run, &left, without_gradient);
+        } else {
+            // In a pass that was cut short, a block is a gradient if it has the size of a weight
+            // that has no gradient yet.
+            for block in &left {
+                let is_gradient = without_gradient.take(block.size);
+                run.set(block, if is_gradient { GradientBySize } else { Unfinished });
+            }
         }
-        let is_gradient = |block: &&TensorRequest| {
-            matches!(
-                evidence.by_birth[block.born],
-                RoleEvidence::Gradient | RoleEvidence::GradientBySize
-            )
-        };
-        gradients.extend(left.into_iter().filter(is_gradient));
+        gradients.extend(left.iter().filter(|it| run.evidence(it).role() == Role::Gradient));
         let total: Bytes = gradients.iter().map(|gradient| gradient.size).sum();
         if !run.last_of(pass).is_oom() && total > fullest.total() {
             fullest = SizeCounts::of(gradients.iter().copied());

@@ -2,6 +2,7 @@
 
 use gpumem_core::model::{FastMap, NameTable, OriginId, StackFrame, StackId};
 
+use self::FrameClue::{Enters, ForwardMethod, Makes, ModuleCall, Nothing, Optimizer};
 use crate::query::frames::is_native;
 
 /// The part of a training step that a call stack is in, judged from that stack alone.
@@ -72,17 +73,14 @@ const LOADERS: [&str; 4] = [
 fn optimizer_frame_clue(file: &str, function: &str) -> FrameClue {
     let is_update =
         function.starts_with("_multi_tensor_") || function.starts_with("_single_tensor_");
+    let is_step = !file.ends_with("swa_utils.py") && !file.ends_with("lr_scheduler.py");
     match function {
-        _ if file.ends_with("swa_utils.py") || file.ends_with("lr_scheduler.py") => {
-            FrameClue::Nothing
-        }
-        "__init__" | "load_state_dict" => FrameClue::Makes(AllocatingCode::OptimizerState),
-        "_init_group" => FrameClue::Optimizer(AllocatingCode::OptimizerState),
+        _ if !is_step => Nothing,
+        "__init__" | "load_state_dict" => Makes(AllocatingCode::OptimizerState),
+        "_init_group" => Optimizer(AllocatingCode::OptimizerState),
         // Only SGD allocates its state, the momentum buffer, in the middle of its update.
-        _ if is_update && !file.ends_with("sgd.py") => {
-            FrameClue::Optimizer(AllocatingCode::OptimizerUpdate)
-        }
-        _ => FrameClue::Enters(StackPhase::Optimizer),
+        _ if is_update && !file.ends_with("sgd.py") => Optimizer(AllocatingCode::OptimizerUpdate),
+        _ => Enters(StackPhase::Optimizer),
     }
 }
 
@@ -90,32 +88,30 @@ fn python_frame_clue(file: &str, function: &str) -> FrameClue {
     let is_in = |part: &str| file.contains(part);
     match function {
         _ if is_in("torch/optim/") => optimizer_frame_clue(file, function),
-        "_call_impl" => FrameClue::ModuleCall,
-        "forward" => FrameClue::ForwardMethod,
-        "_make_grads" => FrameClue::Enters(StackPhase::Seed),
+        "_call_impl" => ModuleCall,
+        "forward" => ForwardMethod,
+        "_make_grads" => Enters(StackPhase::Seed),
         "backward" | "unpack_hook" | "recompute_fn" if is_in("torch/utils/checkpoint.py") => {
-            FrameClue::Enters(StackPhase::Recompute)
+            Enters(StackPhase::Recompute)
         }
-        "backward" | "_engine_run_backward" => FrameClue::Enters(StackPhase::Backward),
+        "backward" | "_engine_run_backward" => Enters(StackPhase::Backward),
         // Lightning and L-BFGS run the whole training step inside the optimizer's `step`.
-        "closure" | "training_step" => FrameClue::Enters(StackPhase::Loop),
+        "closure" | "training_step" => Enters(StackPhase::Loop),
         // Other optimizers derive from PyTorch's, whose wrapper is then on the stack.
-        "step" if is_in("deepspeed/runtime/") => FrameClue::Enters(StackPhase::Optimizer),
-        "unscale_" => FrameClue::Enters(StackPhase::Optimizer),
-        _ if is_in("torch/nn/utils/clip_grad.py") => FrameClue::Enters(StackPhase::Optimizer),
+        "step" if is_in("deepspeed/runtime/") => Enters(StackPhase::Optimizer),
+        "unscale_" => Enters(StackPhase::Optimizer),
+        _ if is_in("torch/nn/utils/clip_grad.py") => Enters(StackPhase::Optimizer),
         "_ddp_init_helper" | "_pre_forward" if is_in("parallel/distributed.py") => {
-            FrameClue::Makes(AllocatingCode::Buckets)
+            Makes(AllocatingCode::Buckets)
         }
         "unshard" | "wait_for_unshard" if is_in("torch/distributed/") => {
-            FrameClue::Makes(AllocatingCode::Gather)
+            Makes(AllocatingCode::Gather)
         }
-        "__init__" if is_in("torch/distributed/fsdp/") => FrameClue::Makes(AllocatingCode::Layer),
-        "__init__" | "_apply" if is_in("torch/nn/modules/") => {
-            FrameClue::Makes(AllocatingCode::Layer)
-        }
-        _ if LOADERS.into_iter().any(is_in) => FrameClue::Makes(AllocatingCode::Layer),
-        "__init__" | "from_pretrained" => FrameClue::Makes(AllocatingCode::Constructor),
-        _ => FrameClue::Nothing,
+        "__init__" if is_in("torch/distributed/fsdp/") => Makes(AllocatingCode::Layer),
+        "__init__" | "_apply" if is_in("torch/nn/modules/") => Makes(AllocatingCode::Layer),
+        _ if LOADERS.into_iter().any(is_in) => Makes(AllocatingCode::Layer),
+        "__init__" | "from_pretrained" => Makes(AllocatingCode::Constructor),
+        _ => Nothing,
     }
 }
 
@@ -124,34 +120,31 @@ fn frame_clue(names: &NameTable, frame: &StackFrame) -> FrameClue {
     if !is_native(names, frame) {
         python_frame_clue(&names.text(frame.file).replace('\\', "/"), function)
     } else if function.starts_with("torch::autograd::Engine::evaluate_function") {
-        FrameClue::Enters(StackPhase::Backward)
+        Enters(StackPhase::Backward)
     } else {
-        FrameClue::Nothing
+        Nothing
     }
 }
 
 impl StackClue {
     /// Returns the clue of this stack with one more callee frame.
     fn with_frame(self, sign: FrameClue) -> Self {
-        let work = if self.phase == StackPhase::NoStack { StackPhase::Loop } else { self.phase };
-        let is_backward = matches!(work, StackPhase::Backward | StackPhase::Recompute);
-        match sign {
-            FrameClue::ModuleCall if is_backward => Self { phase: StackPhase::Recompute, ..self },
-            FrameClue::ForwardMethod if is_backward => self,
+        let phase = if self.phase == StackPhase::NoStack { StackPhase::Loop } else { self.phase };
+        let is_backward = matches!(phase, StackPhase::Backward | StackPhase::Recompute);
+        let (phase, code) = match sign {
+            ModuleCall if is_backward => (StackPhase::Recompute, self.code),
+            ForwardMethod if is_backward => (phase, self.code),
             // What a wrapper such as DDP was doing says nothing about the module that it calls.
-            FrameClue::ModuleCall | FrameClue::ForwardMethod => {
-                Self { phase: StackPhase::Forward, code: AllocatingCode::Unknown }
+            ModuleCall | ForwardMethod => (StackPhase::Forward, AllocatingCode::Unknown),
+            Enters(phase) => (phase, self.code),
+            Optimizer(code) => (StackPhase::Optimizer, code),
+            Makes(AllocatingCode::Constructor) if self.code != AllocatingCode::Unknown => {
+                (phase, self.code)
             }
-            FrameClue::Enters(work) => Self { phase: work, ..self },
-            FrameClue::Optimizer(maker) => Self { phase: StackPhase::Optimizer, code: maker },
-            FrameClue::Makes(AllocatingCode::Constructor)
-                if self.code != AllocatingCode::Unknown =>
-            {
-                Self { phase: work, ..self }
-            }
-            FrameClue::Makes(maker) => Self { phase: work, code: maker },
-            FrameClue::Nothing => Self { phase: work, ..self },
-        }
+            Makes(code) => (phase, code),
+            Nothing => (phase, self.code),
+        };
+        Self { phase, code }
     }
 }
 
@@ -165,9 +158,8 @@ impl StackClues {
         let mut clues = vec![StackClue::default()];
         for node in (1..=names.stack_count() as u32).filter_map(|id| names.node(StackId(id))) {
             let frame = &node.frame;
-            let sign = *signs
-                .entry((frame.function, frame.file))
-                .or_insert_with(|| frame_clue(names, frame));
+            let key = (frame.function, frame.file);
+            let sign = *signs.entry(key).or_insert_with(|| frame_clue(names, frame));
             let caller = clues.get(node.caller.0 as usize).copied().unwrap_or_default();
             clues.push(caller.with_frame(sign));
         }

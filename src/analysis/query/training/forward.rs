@@ -3,9 +3,10 @@
 
 use gpumem_core::model::{Bytes, FastMap, OriginId, Phase};
 
-use super::clues::{AllocatingCode, StackPhase};
+use super::clues::StackPhase;
 use super::evidence::RoleEvidence;
-use super::inference::{EvidenceTable, TrainingRun};
+use super::evidence::RoleEvidence::{Batch, ForwardResult, SavedForBackward, ShortLived};
+use super::inference::RoleInference;
 use super::requests::TensorRequest;
 use super::sizes::is_blas_workspace;
 
@@ -20,7 +21,7 @@ struct LongLivedBlocks {
 }
 
 impl LongLivedBlocks {
-    fn of(run: TrainingRun) -> Self {
+    fn of(run: &RoleInference) -> Self {
         let mut passes = FastMap::default();
         for (pass, members) in run.passes_of(Phase::Forward) {
             if run.is_in_last_iteration(pass) {
@@ -35,7 +36,7 @@ impl LongLivedBlocks {
 
     fn classify(
         &mut self,
-        run: TrainingRun,
+        run: &RoleInference,
         pass: usize,
         block: &TensorRequest,
     ) -> Option<RoleEvidence> {
@@ -52,13 +53,12 @@ impl LongLivedBlocks {
         let was_made_once = self.passes.get(&block.origin) == Some(&(pass, pass));
         // The second iteration is the first that could repeat the allocation, and only a third
         // shows whether that block was kept.
-        let could_recur =
-            run.next_forward(pass).is_some_and(|next| !run.is_in_last_iteration(next));
+        let could_recur = run.next_forward(pass).is_some_and(|it| !run.is_in_last_iteration(it));
         (was_made_once && could_recur).then_some(RoleEvidence::Kept)
     }
 }
 
-pub fn classify(run: TrainingRun, evidence: &mut EvidenceTable) {
+pub fn classify(run: &mut RoleInference) {
     let mut survivors = LongLivedBlocks::of(run);
     for (pass, members) in run.passes_of(Phase::Forward) {
         let is_trained = run.passes.get(pass + 1).is_some_and(|next| next.phase == Phase::Backward);
@@ -70,32 +70,22 @@ pub fn classify(run: TrainingRun, evidence: &mut EvidenceTable) {
                 next_failure = Some(block.born);
             }
             let met_failure = next_failure.is_some_and(|failure| block.outlives(failure));
-            let is_batch = block.clue.phase == StackPhase::Loop
-                && evidence.precedent(block) == Some(RoleEvidence::Batch);
+            let precedent = || run.precedent(block);
+            let is_batch = block.clue.phase == StackPhase::Loop && precedent() == Some(Batch);
             match backward_start {
-                _ if is_batch => evidence.set(block, RoleEvidence::Batch),
-                Some(start) if block.outlives(start) => {
-                    evidence.set_with_precedent(block, RoleEvidence::SavedForBackward)
-                }
-                Some(_) if !met_failure => {
-                    evidence.set_with_precedent(block, RoleEvidence::ShortLived)
-                }
+                _ if is_batch => run.set(block, Batch),
+                Some(start) if block.outlives(start) => run.set_precedent(block, SavedForBackward),
+                Some(_) if !met_failure => run.set_precedent(block, ShortLived),
                 _ if met_failure || block.outlives(last) => {
-                    let reason = evidence.precedent(block).unwrap_or(RoleEvidence::ForwardResult);
-                    evidence.set(block, reason);
+                    run.set(block, precedent().unwrap_or(ForwardResult));
                 }
-                _ => evidence.set(block, RoleEvidence::ShortLived),
+                _ => run.set(block, ShortLived),
             }
         }
         for block in members {
-            let special = match block.clue.code {
-                AllocatingCode::Buckets => Some(RoleEvidence::Buckets),
-                AllocatingCode::Gather => Some(RoleEvidence::Gathered),
-                AllocatingCode::OptimizerState => Some(RoleEvidence::OptimizerState),
-                _ => survivors.classify(run, pass, block),
-            };
-            if let Some(reason) = special {
-                evidence.set(block, reason);
+            let by_code = RoleEvidence::of_code(block.clue.code);
+            if let Some(reason) = by_code.or_else(|| survivors.classify(run, pass, block)) {
+                run.set(block, reason);
             }
         }
     }

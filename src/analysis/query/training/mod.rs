@@ -19,12 +19,12 @@ mod sizes;
 
 use std::ops::Range;
 
-pub use evidence::RoleEvidence;
+pub use self::evidence::RoleEvidence;
 use gpumem_core::model::{Bytes, EventId, FastMap, LoopStage, NameTable, OriginId, Phase};
 use gpumem_core::store::{EventMap, Track};
 
 use self::clues::{AllocatingCode, StackClues, StackPhase};
-use self::inference::{EvidenceTable, TrainingRun};
+use self::inference::RoleInference;
 use self::requests::{TensorRequest, TensorRequests};
 use self::sizes::SizeCounts;
 
@@ -38,13 +38,6 @@ pub enum NoRolesReason {
     NoStacks,
     #[strum(to_string = "no stack shows a module, a backward pass or an optimizer")]
     NoModel,
-}
-
-impl NoRolesReason {
-    /// Whether the user had reason to expect roles.
-    pub fn is_about_pytorch(self) -> bool {
-        self != Self::NotPyTorch
-    }
 }
 
 /// The event at which a stage, meaning one phase of one iteration, begins.
@@ -83,46 +76,48 @@ impl TrainingAnalysis {
         let first_seen = seen.first().map_or(EventId::NEVER, |request| request.born);
         let begins_late = earlier.first().is_some_and(|block| block.born < first_seen);
         let passes = passes::passes(&seen, begins_late);
-        let run = TrainingRun { requests: &seen, passes: &passes };
-        let mut evidence = EvidenceTable::new(track);
+        let by_birth = EventMap::filled(track, RoleEvidence::default());
+        let precedents = FastMap::default();
+        let mut inference =
+            RoleInference { requests: &seen, passes: &passes, by_birth, precedents };
+        let run = &mut inference;
 
         let mut candidates = setup::weight_candidates(run, &earlier);
         let buffers = setup::take_moved_buffers(&track.names, &mut candidates);
         let weights = setup::weight_sizes(&candidates);
-        setup::classify_data(run, &mut evidence);
-        forward::classify(run, &mut evidence);
-        optimizer::classify(run, &mut evidence);
-        let gradients = backward::classify(run, &weights, &mut evidence);
+        setup::classify_data(run);
+        forward::classify(run);
+        optimizer::classify(run);
+        let gradients = backward::classify(run, &weights);
         // Each retained part of the history begins with its own gradients and activations.
         let seen_before = |block: &TensorRequest| seen.partition_point(|it| it.born < block.born);
         for blocks in earlier.chunk_by(|a, b| seen_before(a) == seen_before(b)) {
-            preexisting::classify(run, blocks, &weights, &gradients, &mut evidence);
+            preexisting::classify(run, blocks, &weights, &gradients);
         }
-        setup::classify_weights(run, &candidates, &gradients, &mut evidence);
-        setup::classify_later_weights(run, &mut evidence);
-        rebinding::classify(run, &candidates, &mut evidence);
+        setup::classify_weights(run, &candidates, &gradients);
+        setup::classify_later_weights(run);
+        rebinding::classify(run, &candidates);
         for buffer in buffers {
-            evidence.set(buffer, RoleEvidence::Buffer);
+            run.set(buffer, RoleEvidence::Buffer);
         }
-        classify_buckets(run, &earlier, &gradients, &mut evidence);
+        classify_buckets(run, &earlier, &gradients);
         if let Some(gap) = track.losses(track.all()).next_back() {
             for block in seen.iter().chain(&earlier).filter(|it| it.born < gap) {
-                if !block.is_ever_freed() && evidence.by_birth[block.born] == RoleEvidence::Kept {
-                    evidence.set(block, RoleEvidence::AcrossGap);
+                if !block.is_ever_freed() && run.evidence(block) == RoleEvidence::Kept {
+                    run.set(block, RoleEvidence::AcrossGap);
                 }
             }
         }
 
-        let stages = stages(run, &evidence, track.first_evicted().unwrap_or(EventId::NEVER));
-        Ok(Self { evidence: evidence.by_birth, precedents: evidence.precedents, stages, clues })
+        let stages = stages(run, track.first_evicted().unwrap_or(EventId::NEVER));
+        Ok(Self { evidence: inference.by_birth, precedents: inference.precedents, stages, clues })
     }
 
     /// Returns the evidence for the role of the block allocated at `born`. A block that is newer
     /// than this analysis takes that of earlier blocks from the same stack.
     pub fn role_evidence(&self, born: EventId, origin: OriginId) -> RoleEvidence {
-        let by_precedent =
-            || self.precedents.get(&origin).copied().unwrap_or(RoleEvidence::TooRecent);
-        self.evidence.get(born).copied().unwrap_or_else(by_precedent)
+        let known = self.evidence.get(born).or_else(|| self.precedents.get(&origin));
+        known.copied().unwrap_or(RoleEvidence::TooRecent)
     }
 
     fn start_before(&self, id: EventId) -> Option<&StageStart> {
@@ -165,28 +160,22 @@ impl TrainingAnalysis {
 
 /// Reclassifies DDP's buckets as gradients if backward passes leave almost no gradients of their
 /// own, as with `gradient_as_bucket_view`.
-fn classify_buckets(
-    run: TrainingRun,
-    earlier: &[TensorRequest],
-    gradients: &SizeCounts,
-    evidence: &mut EvidenceTable,
-) {
+fn classify_buckets(run: &mut RoleInference, earlier: &[TensorRequest], gradients: &SizeCounts) {
     let all = run.requests.iter().chain(earlier);
-    let buckets: Vec<_> =
-        all.filter(|b| evidence.by_birth[b.born] == RoleEvidence::Buckets).collect();
-    let held: Bytes = buckets.iter().filter(|b| run.keeps(b)).map(|bucket| bucket.size).sum();
-    let mut backward_passes = run.passes_of(Phase::Backward);
-    let has_finished_one = backward_passes.any(|(pass, _)| !run.last_of(pass).is_oom());
+    let buckets: Vec<_> = all.filter(|it| run.evidence(it) == RoleEvidence::Buckets).collect();
+    let held: Bytes = buckets.iter().filter(|it| run.keeps(it)).map(|bucket| bucket.size).sum();
+    let backward_passes = run.passes_of(Phase::Backward);
+    let has_finished_one = backward_passes.iter().any(|&(pass, _)| !run.last_of(pass).is_oom());
     if has_finished_one && gradients.total() < held / 2 {
         for bucket in buckets {
-            evidence.set(bucket, RoleEvidence::GradientBuckets);
+            run.set(bucket, RoleEvidence::GradientBuckets);
         }
     }
 }
 
 /// Lists where each stage begins. Iterations are not numbered from `first_outline` on, since they
 /// cannot be counted across missing events.
-fn stages(run: TrainingRun, evidence: &EvidenceTable, first_evicted: EventId) -> Vec<StageStart> {
+fn stages(run: &RoleInference, first_evicted: EventId) -> Vec<StageStart> {
     let mut stages = Vec::new();
     for (number, pass) in run.passes.iter().enumerate() {
         let members = run.members(number);
@@ -199,9 +188,8 @@ fn stages(run: TrainingRun, evidence: &EvidenceTable, first_evicted: EventId) ->
         // being freed.
         let next_phase = run.passes.get(number + 1).map(|next| next.phase);
         if pass.phase == Phase::Backward && next_phase != Some(Phase::Optimizer) {
-            let is_gradient =
-                |block: &&TensorRequest| evidence.by_birth[block.born] == RoleEvidence::Gradient;
-            let first_free = members.iter().filter(is_gradient).map(|block| block.died).min();
+            let gradients = members.iter().filter(|it| run.evidence(it) == RoleEvidence::Gradient);
+            let first_free = gradients.map(|block| block.died).min();
             let next_start = run.start_of(number + 1).unwrap_or(EventId::NEVER);
             if let Some(id) = first_free.filter(|&id| id < next_start) {
                 let stage = LoopStage { iteration, phase: Phase::Optimizer };

@@ -4,13 +4,13 @@ use gpumem_core::model::Phase;
 
 use super::clues::AllocatingCode;
 use super::evidence::RoleEvidence;
-use super::inference::{EvidenceTable, TrainingRun};
+use super::inference::RoleInference;
 use super::requests::TensorRequest;
 
 /// Guesses the evidence for a block whose lifetime is inconclusive, because its step failed or no
 /// request followed.
-pub fn guess(block: &TensorRequest, evidence: &EvidenceTable) -> RoleEvidence {
-    match (block.clue.code, evidence.precedent(block)) {
+pub fn guess(run: &RoleInference, block: &TensorRequest) -> RoleEvidence {
+    match (block.clue.code, run.precedent(block)) {
         (AllocatingCode::OptimizerState, _) => RoleEvidence::OptimizerState,
         (_, Some(precedent)) => precedent,
         (AllocatingCode::OptimizerUpdate, None) => RoleEvidence::Unfinished,
@@ -18,7 +18,7 @@ pub fn guess(block: &TensorRequest, evidence: &EvidenceTable) -> RoleEvidence {
     }
 }
 
-pub fn classify(run: TrainingRun, evidence: &mut EvidenceTable) {
+pub fn classify(run: &mut RoleInference) {
     for (pass, members) in run.passes_of(Phase::Optimizer) {
         let last = run.last_of(pass);
         let next_start = run.start_of(pass + 1).filter(|_| !last.is_oom());
@@ -27,13 +27,13 @@ pub fn classify(run: TrainingRun, evidence: &mut EvidenceTable) {
         for block in members {
             match next_start {
                 Some(start) if block.outlives(start) => {
-                    evidence.set_with_precedent(block, RoleEvidence::OptimizerState)
+                    run.set_precedent(block, RoleEvidence::OptimizerState)
                 }
-                Some(_) => evidence.set_with_precedent(block, RoleEvidence::ShortLived),
+                Some(_) => run.set_precedent(block, RoleEvidence::ShortLived),
                 None if !block.outlives(last.born) || (frees_count && block.is_ever_freed()) => {
-                    evidence.set(block, RoleEvidence::ShortLived);
+                    run.set(block, RoleEvidence::ShortLived);
                 }
-                None => evidence.set(block, guess(block, evidence)),
+                None => run.set(block, guess(run, block)),
             }
         }
     }

@@ -95,11 +95,8 @@ pub fn passes(requests: &[TensorRequest], begins_late: bool) -> Vec<TrainingPass
     // from hooks.
     let mut backward_until = EventId::FIRST;
     for request in requests {
-        current = if request.born < backward_until {
-            Phase::Backward
-        } else {
-            phase_after(current, request)
-        };
+        let is_in_backward = request.born < backward_until;
+        current = if is_in_backward { Phase::Backward } else { phase_after(current, request) };
         phases.push(current);
         if request.is_oom() {
             // A traceback can keep the seed alive long after the pass was abandoned.

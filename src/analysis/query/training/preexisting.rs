@@ -5,7 +5,7 @@ use gpumem_core::model::{Bytes, FastMap};
 
 use super::clues::{AllocatingCode, StackPhase};
 use super::evidence::RoleEvidence;
-use super::inference::{EvidenceTable, TrainingRun};
+use super::inference::RoleInference;
 use super::optimizer;
 use super::requests::TensorRequest;
 use super::sizes::{SizeCounts, is_blas_workspace};
@@ -33,12 +33,7 @@ fn states_for_each_weight(kept: &SizeCounts, gradients: &SizeCounts) -> usize {
 /// Classifies blocks by the gradients' sizes, for a recording that was turned on mid-run, so that
 /// no earlier block has a stack. Blocks of one size cannot be told apart, but each role gets the
 /// right number of them.
-fn classify_by_gradients(
-    run: TrainingRun,
-    blocks: &[&TensorRequest],
-    gradients: &SizeCounts,
-    evidence: &mut EvidenceTable,
-) {
+fn by_gradients(run: &mut RoleInference, blocks: &[&TensorRequest], gradients: &SizeCounts) {
     let kept = SizeCounts::of(blocks.iter().copied().filter(|block| run.keeps(block)));
     let states = states_for_each_weight(&kept, gradients);
     let mut met = FastMap::<Bytes, usize>::default();
@@ -46,7 +41,7 @@ fn classify_by_gradients(
     for block in blocks {
         if !run.keeps(block) {
             if old_gradients.take(block.size) {
-                evidence.set(block, RoleEvidence::GradientBySize);
+                run.set(block, RoleEvidence::GradientBySize);
             }
             continue;
         }
@@ -54,85 +49,66 @@ fn classify_by_gradients(
         let rank = met.entry(block.size).or_default();
         *rank += 1;
         if *rank <= weights {
-            evidence.set(block, RoleEvidence::WeightBySize);
+            run.set(block, RoleEvidence::WeightBySize);
         } else if *rank <= weights * (1 + states) {
-            evidence.set(block, RoleEvidence::OptimizerStateBySize);
+            run.set(block, RoleEvidence::OptimizerStateBySize);
         } else if is_blas_workspace(block.size) && *rank <= weights * (1 + states) + BLAS_THREADS {
-            evidence.set(block, RoleEvidence::BlasWorkspace);
+            run.set(block, RoleEvidence::BlasWorkspace);
         }
     }
 }
 
 /// Classifies blocks by the weights' sizes, for a recording whose start was dropped. Recording was
 /// on, so a block without a stack came from a backward pass.
-fn classify_by_weights(
-    run: TrainingRun,
-    blocks: &[&TensorRequest],
-    weights: &SizeCounts,
-    evidence: &mut EvidenceTable,
-) {
+fn by_weights(run: &mut RoleInference, blocks: &[&TensorRequest], weights: &SizeCounts) {
     let mut without_gradient = weights.clone();
     for block in blocks {
         if without_gradient.take(block.size) {
-            evidence.set(block, RoleEvidence::GradientBySize);
+            run.set(block, RoleEvidence::GradientBySize);
         } else if run.keeps(block) && is_blas_workspace(block.size) {
-            evidence.set(block, RoleEvidence::BlasWorkspace);
+            run.set(block, RoleEvidence::BlasWorkspace);
         }
     }
 }
 
-fn classify_by_stack(
-    run: TrainingRun,
-    block: &TensorRequest,
-    evidence: &EvidenceTable,
-) -> RoleEvidence {
-    let outlasts_iterations =
-        run.keeps(block) && run.passes.last().is_some_and(|p| p.iteration > 1);
-    match (block.clue.phase, block.clue.code) {
-        (_, AllocatingCode::Buckets) => RoleEvidence::Buckets,
-        (_, AllocatingCode::Gather) => RoleEvidence::Gathered,
-        (_, AllocatingCode::OptimizerState) => RoleEvidence::OptimizerState,
-        (StackPhase::Optimizer, _) if outlasts_iterations => RoleEvidence::OptimizerState,
-        (StackPhase::Optimizer, _) => optimizer::guess(block, evidence),
-        (StackPhase::Forward, _) if outlasts_iterations && is_blas_workspace(block.size) => {
+fn by_stack(run: &RoleInference, block: &TensorRequest) -> RoleEvidence {
+    let lasts = run.keeps(block) && run.passes.last().is_some_and(|last| last.iteration > 1);
+    match block.clue.phase {
+        _ if let Some(evidence) = RoleEvidence::of_code(block.clue.code) => evidence,
+        StackPhase::Optimizer if lasts => RoleEvidence::OptimizerState,
+        StackPhase::Optimizer => optimizer::guess(run, block),
+        StackPhase::Forward if lasts && is_blas_workspace(block.size) => {
             RoleEvidence::BlasWorkspace
         }
         // The block was allocated in a part of the loop whose events were not kept.
-        (StackPhase::Forward | StackPhase::Loop, _)
-            if outlasts_iterations && block.born > run.requests[0].born =>
-        {
+        StackPhase::Forward | StackPhase::Loop if lasts && block.born > run.requests[0].born => {
             RoleEvidence::Kept
         }
-        (StackPhase::Forward, _) => {
-            evidence.precedent(block).unwrap_or(RoleEvidence::ForwardResult)
-        }
-        (StackPhase::Recompute, _) => RoleEvidence::Recomputed,
-        (StackPhase::Seed, _) => RoleEvidence::ShortLived,
-        (StackPhase::Loop, _) => evidence.precedent(block).unwrap_or(RoleEvidence::BeforeHistory),
-        (StackPhase::NoStack | StackPhase::Backward, _) => RoleEvidence::BeforeHistory,
+        StackPhase::Forward => run.precedent(block).unwrap_or(RoleEvidence::ForwardResult),
+        StackPhase::Recompute => RoleEvidence::Recomputed,
+        StackPhase::Seed => RoleEvidence::ShortLived,
+        StackPhase::Loop => run.precedent(block).unwrap_or(RoleEvidence::BeforeHistory),
+        StackPhase::NoStack | StackPhase::Backward => RoleEvidence::BeforeHistory,
     }
 }
 
 /// Classifies `earlier`, the blocks that one baseline restates. It must not be empty.
 pub fn classify(
-    run: TrainingRun,
+    run: &mut RoleInference,
     earlier: &[TensorRequest],
     weights: &SizeCounts,
     gradients: &SizeCounts,
-    evidence: &mut EvidenceTable,
 ) {
     for block in earlier {
-        evidence.set(block, classify_by_stack(run, block, evidence));
+        run.set(block, by_stack(run, block));
     }
-    let is_untold = |block: &&TensorRequest| {
-        matches!(block.clue.phase, StackPhase::NoStack | StackPhase::Backward)
-    };
-    let untold: Vec<_> = earlier.iter().filter(is_untold).collect();
+    let untold = [StackPhase::NoStack, StackPhase::Backward];
+    let untold: Vec<_> = earlier.iter().filter(|it| untold.contains(&it.clue.phase)).collect();
     let is_layer = |block: &TensorRequest| block.clue.code == AllocatingCode::Layer;
     let seen_before = run.requests.iter().take_while(|it| it.born < earlier[0].born);
     if earlier.iter().chain(seen_before).any(is_layer) {
-        classify_by_weights(run, &untold, weights, evidence);
+        by_weights(run, &untold, weights);
     } else {
-        classify_by_gradients(run, &untold, gradients, evidence);
+        by_gradients(run, &untold, gradients);
     }
 }

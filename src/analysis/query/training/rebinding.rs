@@ -7,24 +7,22 @@ use gpumem_core::model::{Bytes, EventId, FastMap, Phase};
 
 use super::clues::AllocatingCode;
 use super::evidence::RoleEvidence;
-use super::inference::{EvidenceTable, TrainingRun};
+use super::inference::RoleInference;
 use super::requests::TensorRequest;
 
 /// Returns whether the model runs again without being rebuilt or moved, and so must still have
 /// weights.
-fn keeps_its_model(run: TrainingRun, pass: usize) -> bool {
+fn keeps_its_model(run: &RoleInference, pass: usize) -> bool {
     let mut later = run.passes[pass + 1..].iter().map(|later| later.phase);
     later.find(|phase| matches!(phase, Phase::Setup | Phase::Forward)) != Some(Phase::Setup)
 }
 
 /// Marks the replacement of each weight that an update frees: the newest block of the same size
 /// that outlives the pass.
-pub fn classify(run: TrainingRun, candidates: &[&TensorRequest], evidence: &mut EvidenceTable) {
+pub fn classify(run: &mut RoleInference, candidates: &[&TensorRequest]) {
     let Some(last) = run.requests.last() else { return };
-    let is_freed_weight = |block: &&&TensorRequest| {
-        block.is_ever_freed() && evidence.by_birth[block.born] == RoleEvidence::Weight
-    };
-    let freed = candidates.iter().filter(is_freed_weight);
+    let weights = candidates.iter().filter(|block| run.evidence(block) == RoleEvidence::Weight);
+    let freed = weights.filter(|block| block.is_ever_freed());
     let mut sizes_by_free: BTreeMap<EventId, Bytes> = freed.map(|it| (it.died, it.size)).collect();
     for pass in 1..run.passes.len() {
         let members = run.members(pass);
@@ -46,10 +44,10 @@ pub fn classify(run: TrainingRun, candidates: &[&TensorRequest], evidence: &mut 
             }
             // After the last request, a free may be the program's exit.
             let is_successor = |block: &mut &TensorRequest| {
-                died < last.born || evidence.precedent(block) == Some(RoleEvidence::UpdatedWeight)
+                died < last.born || run.precedent(block) == Some(RoleEvidence::UpdatedWeight)
             };
             if let Some(block) = lasting.get_mut(&size).and_then(|it| it.pop_if(is_successor)) {
-                evidence.set_with_precedent(block, RoleEvidence::UpdatedWeight);
+                run.set_precedent(block, RoleEvidence::UpdatedWeight);
                 if block.is_ever_freed() {
                     sizes_by_free.insert(block.died, size);
                 }

@@ -44,7 +44,7 @@ pub struct TensorRequests {
 
 impl TensorRequests {
     pub fn of(track: &Track, clues: &StackClues) -> Self {
-        let mut requests = Self::default();
+        let Self { mut seen, mut earlier } = Self::default();
         let mut caches = Vec::new();
         for (id, event) in track.events(track.all()) {
             let request = |origin, size, died| {
@@ -64,22 +64,18 @@ impl TensorRequests {
                         continue;
                     }
                     let died = track.removal(id).unwrap_or(EventId::NEVER);
-                    let list = if track.is_restated(id) {
-                        &mut requests.earlier
-                    } else {
-                        &mut requests.seen
-                    };
+                    let list = if track.is_restated(id) { &mut earlier } else { &mut seen };
                     list.push(request(block.origin, block.requested, died));
                 }
                 Change::Oom(oom) if !oom.recovered && track.has_detail(id) => {
                     let kind = oom.allocator.as_ref().and_then(|state| state.kind);
                     if kind == Some(PoolKind::Torch) {
-                        requests.seen.push(request(oom.origin, Bytes::ZERO, id));
+                        seen.push(request(oom.origin, Bytes::ZERO, id));
                     }
                 }
                 _ => {}
             }
         }
-        requests
+        Self { seen, earlier }
     }
 }

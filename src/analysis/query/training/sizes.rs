@@ -32,13 +32,8 @@ impl SizeCounts {
 
     /// Removes one block of that size, and returns whether there was one.
     pub fn take(&mut self, size: Bytes) -> bool {
-        match self.0.get_mut(&size) {
-            Some(count) if *count > 0 => {
-                *count -= 1;
-                true
-            }
-            _ => false,
-        }
+        let count = self.0.get_mut(&size).filter(|count| **count > 0);
+        count.map(|count| *count -= 1).is_some()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Bytes, usize)> {

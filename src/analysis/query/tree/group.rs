@@ -65,12 +65,10 @@ impl PathKey {
 /// the tree leaves out.
 fn matches_search(side: TreeMoment, block: Alive, path: &[PathElement], words: &str) -> bool {
     let names = &side.moment.track.names;
-    let mut texts = (path.iter().map(PathElement::to_string))
-        .chain(
-            classified_frames(names, block.object.origin)
-                .map(|(_, place)| format!("{}{place}", place.folder())),
-        )
-        .chain([names.text(block.object.name).to_owned()]);
+    let frames = classified_frames(names, block.object.origin);
+    let frames = frames.map(|(_, place)| format!("{}{place}", place.folder()));
+    let name = names.text(block.object.name).to_owned();
+    let mut texts = path.iter().map(PathElement::to_string).chain(frames).chain([name]);
     texts.any(|text| text.to_lowercase().contains(words))
 }
 
@@ -81,31 +79,30 @@ fn gather<'a>(
     account: impl Fn(Alive, Bytes) -> Option<TreeBlock>,
 ) -> impl Iterator<Item = PathGroup<'a>> {
     let words = options.search.to_lowercase();
-    let mut bundles = FastMap::<PathKey, Option<PathGroup>>::default();
+    let mut groups = FastMap::<PathKey, Option<PathGroup>>::default();
     for alive in side.moment.objects() {
         let charge = options.grouping.charge(alive.object);
         let Some(block) = account(alive, charge).filter(|_| !charge.is_zero()) else { continue };
         let begin = || {
-            let track = side.moment.track;
-            let path = path(track, side.analysis, alive, options);
+            let path = path(side, alive, options);
             let is_wanted = words.is_empty() || matches_search(side, alive, &path, &words);
             is_wanted.then_some(PathGroup { path, blocks: Vec::new() })
         };
-        if let Some(bundle) = bundles.entry(PathKey::of(side, alive)).or_insert_with(begin) {
-            bundle.blocks.push(block);
+        if let Some(group) = groups.entry(PathKey::of(side, alive)).or_insert_with(begin) {
+            group.blocks.push(block);
         }
     }
-    bundles.into_values().flatten()
+    groups.into_values().flatten()
 }
 
 /// Cancels each freed block against a new one of the same size and path. A loop replaces its blocks
 /// all the time, and that is no change.
-fn without_replacements(bundles: Vec<PathGroup>) -> Vec<PathGroup> {
+fn without_replacements(groups: Vec<PathGroup>) -> Vec<PathGroup> {
     let mut by_path = FastMap::<Vec<PathElement>, Vec<TreeBlock>>::default();
-    for PathGroup { path, blocks } in bundles {
+    for PathGroup { path, blocks } in groups {
         by_path.entry(path).or_default().extend(blocks);
     }
-    let mut bundles = Vec::new();
+    let mut groups = Vec::new();
     for (path, mut blocks) in by_path {
         blocks.sort_unstable_by_key(|block| block.id);
         let mut unmatched = FastMap::<(Bytes, Bytes), Vec<TreeBlock>>::default();
@@ -114,10 +111,10 @@ fn without_replacements(bundles: Vec<PathGroup>) -> Vec<PathGroup> {
                 unmatched.entry((block.now, block.before)).or_default().push(block);
             }
         }
-        bundles.push(PathGroup { path, blocks: unmatched.into_values().flatten().collect() });
+        groups.push(PathGroup { path, blocks: unmatched.into_values().flatten().collect() });
     }
-    bundles.retain(|bundle| !bundle.blocks.is_empty());
-    bundles
+    groups.retain(|group| !group.blocks.is_empty());
+    groups
 }
 
 /// Groups the live blocks by path. With a mark, blocks that are the same at both moments are left
@@ -131,23 +128,23 @@ pub fn path_groups<'a>(
         let same = side.moment.object(block.object.id).filter(|_| side.track == other.track);
         same.map_or(Bytes::ZERO, |same| options.grouping.charge(same.object))
     };
-    let has_clock = now.moment.track.info.covers.has_time();
+    let track = now.moment.track;
+    let has_clock = track.info.covers.has_time();
     let at_cursor = |alive: Alive, charge: Bytes| {
         let before = mark.map_or(Bytes::ZERO, |mark| charge_in(mark, now, alive));
         let id = TreeBlockId { track: now.track, born: alive.born };
-        let age =
-            (has_clock && !now.moment.track.is_restated(alive.born)).then(|| now.moment.age(alive));
+        let age = (has_clock && !track.is_restated(alive.born)).then(|| now.moment.age(alive));
         (charge != before).then_some(TreeBlock { id, now: charge, before, age })
     };
-    let mut bundles: Vec<_> = gather(now, options, at_cursor).collect();
+    let mut groups: Vec<_> = gather(now, options, at_cursor).collect();
     if let Some(mark) = mark {
         let gone = |alive: Alive, before: Bytes| {
             let id = TreeBlockId { track: mark.track, born: alive.born };
             let block = TreeBlock { id, now: Bytes::ZERO, before, age: None };
             charge_in(now, mark, alive).is_zero().then_some(block)
         };
-        bundles.extend(gather(mark, options, gone));
-        return without_replacements(bundles);
+        groups.extend(gather(mark, options, gone));
+        return without_replacements(groups);
     }
-    bundles
+    groups
 }

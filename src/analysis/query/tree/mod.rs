@@ -73,61 +73,54 @@ impl TreeRow {
 }
 
 /// A row of the allocation tree together with the blocks beneath it.
-struct Subtree<'b, 'a> {
+struct Subtree<'a> {
     row: TreeRow,
-    groups: Vec<&'b PathGroup<'a>>,
+    groups: Vec<&'a PathGroup<'a>>,
     /// How many path elements the row and its ancestors cover.
     steps: usize,
 }
 
 /// Returns the end of the path elements that share a row with element `first`. An owner always has
 /// a row to itself.
-fn end_of_row(bundles: &[&PathGroup], first: usize) -> usize {
-    let path = &bundles[0].path;
+fn end_of_row(groups: &[&PathGroup], first: usize) -> usize {
+    let path = &groups[0].path;
     if matches!(path[first], PathElement::Owner(_)) {
         return first + 1;
     }
-    let is_shared = |&at: &usize| bundles.iter().all(|bundle| bundle.path.get(at) == path.get(at));
+    let is_shared = |&at: &usize| groups.iter().all(|group| group.path.get(at) == path.get(at));
     (first + 1..path.len()).take_while(is_shared).last().unwrap_or(first) + 1
 }
 
-fn branch<'b, 'a>(
+fn branch<'a>(
     parent: &Subtree,
-    bundles: Vec<&'b PathGroup<'a>>,
+    groups: Vec<&'a PathGroup<'a>>,
     depth: usize,
     options: &TreeOptions,
-) -> Option<Subtree<'b, 'a>> {
-    let end = end_of_row(&bundles, parent.steps);
-    let steps = &bundles[0].path[parent.steps..end];
+) -> Option<Subtree<'a>> {
+    let end = end_of_row(&groups, parent.steps);
+    let steps = &groups[0].path[parent.steps..end];
     let key = OwnerKey::of((parent.row.key, steps[0]));
-    let mut row = TreeRow::of(key, depth, bundles.iter().flat_map(|bundle| &bundle.blocks))?;
+    let mut row = TreeRow::of(key, depth, groups.iter().flat_map(|group| &group.blocks))?;
     let is_owner = matches!(steps[0], PathElement::Owner(_));
     if row.blocks > 1 || is_owner {
         // A search has left few blocks, and they are what the user wants to see.
         let begins_open = is_owner || !options.search.is_empty();
-        row.state = if begins_open != options.toggled.contains(&key) {
-            RowState::Open
-        } else {
-            RowState::Closed
-        };
+        let is_open = begins_open != options.toggled.contains(&key);
+        row.state = if is_open { RowState::Open } else { RowState::Closed };
     }
     row.label = path::label(steps, options.frames);
-    Some(Subtree { row, groups: bundles, steps: end })
+    Some(Subtree { row, groups, steps: end })
 }
 
-fn children<'b, 'a>(
-    parent: &Subtree<'b, 'a>,
-    depth: usize,
-    options: &TreeOptions,
-) -> Vec<Subtree<'b, 'a>> {
+fn children<'a>(parent: &Subtree<'a>, depth: usize, options: &TreeOptions) -> Vec<Subtree<'a>> {
     let mut groups = FastMap::<PathElement, Vec<&PathGroup>>::default();
     let mut children = Vec::new();
-    for &bundle in &parent.groups {
-        if let Some(&step) = bundle.path.get(parent.steps) {
-            groups.entry(step).or_default().push(bundle);
+    for &group in &parent.groups {
+        if let Some(&step) = group.path.get(parent.steps) {
+            groups.entry(step).or_default().push(group);
             continue;
         }
-        for block in &bundle.blocks {
+        for block in &group.blocks {
             let row = TreeRow::of(OwnerKey::of(block.id), depth, std::iter::once(block));
             let row = row.map(|row| TreeRow { label: "block".into(), ..row });
             children.extend(row.map(|row| Subtree { row, groups: Vec::new(), steps: 0 }));
@@ -139,9 +132,7 @@ fn children<'b, 'a>(
     match options.order {
         TreeOrder::Size => {}
         TreeOrder::Count => children.sort_by_key(|child| Reverse(child.row.blocks)),
-        TreeOrder::Age => {
-            children.sort_by_key(|child| Reverse(child.row.age.unwrap_or(Duration::MAX)))
-        }
+        TreeOrder::Age => children.sort_by_key(|it| Reverse(it.row.age.unwrap_or(Duration::MAX))),
         TreeOrder::Name => children.sort_by(|a, b| a.row.label.cmp(&b.row.label)),
     }
     children
@@ -149,16 +140,11 @@ fn children<'b, 'a>(
 
 fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -> Vec<TreeRow> {
     let size_in = |side: TreeMoment, label: &str| {
-        side.other_processes
-            .iter()
-            .filter(|other| other.label == label)
-            .map(|other| other.size)
-            .sum()
+        side.other_processes.iter().filter(|it| it.label == label).map(|it| it.size).sum()
     };
     let mut rows = Vec::<TreeRow>::new();
-    for OtherProcess { label, .. } in
-        [now].into_iter().chain(mark).flat_map(|side| side.other_processes)
-    {
+    let sides = [now].into_iter().chain(mark);
+    for OtherProcess { label, .. } in sides.flat_map(|side| side.other_processes) {
         let row = TreeRow {
             key: OwnerKey::of(label),
             depth: 0,
@@ -180,11 +166,11 @@ fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -
 
 /// Returns the visible rows, from top to bottom. The children of collapsed rows are not computed.
 pub fn rows(now: TreeMoment, mark: Option<TreeMoment>, options: &TreeOptions) -> Vec<TreeRow> {
-    let bundles = group::path_groups(now, mark, options);
-    let all = bundles.iter().flat_map(|bundle| &bundle.blocks);
+    let groups = group::path_groups(now, mark, options);
+    let all = groups.iter().flat_map(|group| &group.blocks);
     let others = other_process_rows(now, mark, &options.search);
     let Some(row) = TreeRow::of(OwnerKey::default(), 0, all) else { return others };
-    let root = Subtree { row, groups: bundles.iter().collect(), steps: 0 };
+    let root = Subtree { row, groups: groups.iter().collect(), steps: 0 };
     // Use an explicit stack rather than recursion, since the input file decides how deep the tree
     // is.
     let mut waiting = children(&root, 0, options);

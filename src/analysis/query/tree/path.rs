@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::store::Alive;
 
-use super::options::{FrameOrder, TreeOptions};
+use super::options::{FrameOrder, TreeMoment, TreeOptions};
 use crate::query::frames::{CodeKind, SourceLocation, classified_frames};
 use crate::query::owner::{Grouping, Owner};
 use crate::query::site::Site;
-use crate::query::track_analysis::TrackAnalysis;
 
 /// One level in a block's path through the allocation tree: its owner, its allocation site, a stack
 /// frame or an operation.
@@ -61,11 +60,8 @@ pub fn label(steps: &[PathElement], frames: FrameOrder) -> String {
 }
 
 /// Returns the path from the user's own line down through the libraries.
-fn caller_first<'a>(
-    track: &'a Track,
-    analysis: &TrackAnalysis,
-    block: Alive,
-) -> Vec<PathElement<'a>> {
+fn caller_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> {
+    let (track, analysis) = (side.moment.track, side.analysis);
     let names = &track.names;
     let origin = block.object.origin;
     let mut steps = Vec::new();
@@ -84,33 +80,24 @@ fn caller_first<'a>(
 }
 
 /// Returns the path from the line that allocated the block up through its callers.
-fn callee_first<'a>(
-    track: &'a Track,
-    analysis: &TrackAnalysis,
-    block: Alive,
-) -> Vec<PathElement<'a>> {
-    let site = analysis.site(track, block);
-    let callers = classified_frames(&track.names, block.object.origin)
+fn callee_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> {
+    let site = side.analysis.site(side.moment.track, block);
+    let callers = classified_frames(&side.moment.track.names, block.object.origin)
         .filter(|(code, _)| matches!(code, CodeKind::User | CodeKind::Library))
-        .skip(if matches!(site, Site::Lambda { .. }) { 2 } else { 1 });
-    std::iter::once(PathElement::Site(site))
-        .chain(callers.map(|(code, place)| PathElement::Frame(code, place)))
-        .collect()
+        .skip(if matches!(site, Site::Lambda { .. }) { 2 } else { 1 })
+        .map(|(code, place)| PathElement::Frame(code, place));
+    std::iter::once(PathElement::Site(site)).chain(callers).collect()
 }
 
-pub fn path<'a>(
-    track: &'a Track,
-    analysis: &TrackAnalysis,
-    block: Alive,
-    options: &TreeOptions,
-) -> Vec<PathElement<'a>> {
-    let grouping = options.grouping;
+/// Returns a block's path, from its owner down to its innermost or outermost frame.
+pub fn path<'a>(side: TreeMoment<'a>, block: Alive, options: &TreeOptions) -> Vec<PathElement<'a>> {
+    let (track, grouping) = (side.moment.track, options.grouping);
     let mut steps = match options.frames {
-        FrameOrder::CallerFirst => caller_first(track, analysis, block),
-        FrameOrder::CalleeFirst => callee_first(track, analysis, block),
-        FrameOrder::SiteOnly => vec![PathElement::Site(analysis.site(track, block))],
+        FrameOrder::CallerFirst => caller_first(side, block),
+        FrameOrder::CalleeFirst => callee_first(side, block),
+        FrameOrder::SiteOnly => vec![PathElement::Site(side.analysis.site(track, block))],
     };
-    match Owner::of(track, analysis, grouping, block) {
+    match grouping.owner(track, side.analysis, block) {
         // The stack is the grouping then, and a level above it would only repeat it.
         Owner::Site(_) if grouping == Grouping::Site => {}
         Owner::Site(site) if steps[0] == PathElement::Site(site) => {}
