@@ -22,7 +22,7 @@ pub struct OomDiagnosis {
     pub account: MemoryAccount,
 }
 
-/// What ran out at the failure at `id`, where there are figures for that.
+/// Returns the gauge of what ran out at the OOM at `id`, if there are figures for that.
 pub fn shortage_at(track: &Track, id: EventId) -> Option<OomGauge> {
     with_case(track, id, |case| gauge(&case, &decide(&case)))?
 }
@@ -44,7 +44,7 @@ fn largest_temporary(track: &Track, oom: &Oom) -> Option<String> {
     ))
 }
 
-/// The rules' verdict with its advice, and with the evidence of who held the memory.
+/// Returns the rules' verdict with its advice, and with the evidence of who held the memory.
 pub fn full_verdict(track: &Track, case: &OomCase, context: &mut AdviceContext) -> Verdict {
     let AdviceContext { analysis, event, .. } = *context;
     let mut verdict = decide(case);
@@ -58,7 +58,7 @@ pub fn full_verdict(track: &Track, case: &OomCase, context: &mut AdviceContext) 
     verdict
 }
 
-/// `None` unless the event at `id` of the run's track is a failure.
+/// Diagnoses the OOM at `id` in one track, or returns `None` if that event is not an OOM.
 pub fn failure_at(
     history: &History,
     track_number: usize,

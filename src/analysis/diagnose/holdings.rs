@@ -1,4 +1,5 @@
-//! Works out who held the memory at an OOM or at the peak: by role, site, module and block.
+//! Defines the moment that a report is about, an OOM or the peak, and works out who held the memory
+//! then: by role, site, module and block.
 
 use std::collections::BTreeMap;
 
@@ -165,7 +166,7 @@ pub struct ReportMoment<'a> {
     pub analysis: &'a TrackAnalysis,
     /// The OOM's event, or the event that reached the peak.
     pub event: EventId,
-    /// `None` where the state then has been evicted.
+    /// The track's state then, or `None` if those events have been evicted.
     pub moment: Option<Moment<'a>>,
     pub account: MemoryAccount,
     /// The OOM's cause, or `None` if the report is about the peak.

@@ -52,8 +52,8 @@ fn merge_similar(found: Vec<(&Track, Finding)>) -> Vec<Finding> {
 }
 
 impl HistoryOverview {
-    /// Examines every track in parallel. The caller passes the `TrackAnalysis` that it already has for
-    /// one of them.
+    /// Examines every track in parallel. The caller passes the `TrackAnalysis` that it already has
+    /// for one of them.
     pub fn of(history: &History, track_number: usize, analysis: &TrackAnalysis) -> Self {
         let is_job = ranks::is_job(history);
         let period = ranks::period(history);

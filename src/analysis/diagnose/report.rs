@@ -99,7 +99,7 @@ fn overall(history: &History, verdict: Verdict) -> Report {
     }
 }
 
-/// About that failure of the run's track, or else about its peak.
+/// Builds the report on one track: on the given OOM, or else on its peak.
 pub fn report_on(
     history: &History,
     track_number: usize,

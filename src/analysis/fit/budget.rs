@@ -69,7 +69,7 @@ fn setup(
 }
 
 impl MemoryBudget {
-    /// Derives the budget from `witness`, the run that reveals most about the GPU's available
+    /// Derives the budget from `reference`, the run that reveals most about the GPU's available
     /// memory.
     pub fn of(reference: &RecordedRun, question: &WhatIfQuestion) -> Result<Self, FitError> {
         let workload = &reference.workload;

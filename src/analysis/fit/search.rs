@@ -67,19 +67,21 @@ pub fn failure_threshold(
     most_tries: usize,
     attempt: impl Fn(u64) -> SizeOutcome,
 ) -> FailureThreshold {
-    let mut onset = FailureThreshold { largest: boundary, unlucky: Vec::new() };
+    let mut threshold = FailureThreshold { largest: boundary, unlucky: Vec::new() };
     let mut easy = 0;
     for size in (1..boundary).rev().take(most_tries) {
         let outcome = attempt(size);
         easy = if let SizeOutcome::FitsEasily = outcome { easy + 1 } else { 0 };
         match outcome {
-            SizeOutcome::Fails if onset.largest - size < CLEAR_IN_A_ROW => onset.largest = size - 1,
-            SizeOutcome::Fails => onset.unlucky.insert(0, size),
+            SizeOutcome::Fails if threshold.largest - size < CLEAR_IN_A_ROW => {
+                threshold.largest = size - 1
+            }
+            SizeOutcome::Fails => threshold.unlucky.insert(0, size),
             _ if easy == EASY_IN_A_ROW => break,
             _ => {}
         }
     }
-    onset
+    threshold
 }
 
 #[cfg(test)]

@@ -25,8 +25,8 @@ pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 const MESSAGE_SLACK: Bytes = Bytes::mib(256);
 const MESSAGE_SLACK_SHARE: f64 = 0.1;
 
-/// The position whose state is that at the OOM at `id`. In the lab, a step's readings come
-/// with the event that ends it.
+/// Returns the position that has the state at the OOM at `id`. In the sandbox, a step's readings
+/// come with the event that ends it.
 pub fn position_of_state(track: &Track, id: EventId) -> EventId {
     if track.info.covers.advances_by_command() {
         track.step_events(track.steps_before(id)).end
@@ -168,7 +168,8 @@ impl<'a> OomCase<'a> {
     }
 
     /// The limit on the whole process, if that is what the request crossed. MPS's variable does
-    /// nothing without its daemon, so a limit counts only where a full GPU cannot explain the failure.
+    /// nothing without its daemon, so a limit counts only where a full GPU cannot explain the
+    /// failure.
     pub fn crossed_process_limit(&self) -> Option<ProcessLimit> {
         let limit = self.account.gpu.limit.filter(|_| self.is_about_device())?;
         let crosses = self.own? + self.needed()? + DRIVER_SLACK > limit.room();
@@ -246,7 +247,8 @@ impl<'a> OomCase<'a> {
         verdict
     }
 
-    /// Builds the verdict that the request alone exceeds `bound`, which `what` names in the summary.
+    /// Builds the verdict that the request alone exceeds `bound`, which `what` names in the
+    /// summary.
     pub fn oversized(&self, request: Bytes, what: &str, bound: (Bytes, &str)) -> Verdict {
         let (left, right) = request.format_distinct(bound.0);
         let summary = format!("One request of {left} is larger than {what} of {right}.");

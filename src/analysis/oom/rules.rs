@@ -1,4 +1,5 @@
-//! Turns an OOM into a `Verdict` by an ordered list of rules, using the track's state at that moment.
+//! Turns an OOM into a `Verdict` by an ordered list of rules, using the track's state at that
+//! moment.
 
 use gpumem_core::model::{EventId, Oom, OomCause, Verdict};
 use gpumem_core::store::Track;
@@ -48,7 +49,7 @@ fn with_track_figures(track: &Track, oom: &Oom) -> Oom {
     Oom { device_total: oom.device_total.or(track.info.device_total), ..oom.clone() }
 }
 
-/// What `read` makes of the event at `id`, or `None` if that is no failure.
+/// Calls `read` with the case of the OOM at `id`. Returns `None` if that event is not an OOM.
 pub fn with_case<T>(track: &Track, id: EventId, read: impl FnOnce(OomCase) -> T) -> Option<T> {
     let oom = track.failure(id)?;
     let live_set = track.has_detail(id).then(|| track.live_set_at(position_of_state(track, id)));
@@ -60,7 +61,7 @@ pub fn with_case<T>(track: &Track, id: EventId, read: impl FnOnce(OomCase) -> T)
     Some(read(OomCase::new(&oom, moment)))
 }
 
-/// `None` unless the event at `id` is a failure.
+/// Returns the verdict on the OOM at `id`, or `None` if that event is not an OOM.
 pub fn verdict_without_advice(track: &Track, id: EventId) -> Option<Verdict> {
     with_case(track, id, |case| decide(&case))
 }

@@ -203,7 +203,7 @@ impl OwnerBands {
         }
     }
 
-    /// The band of the block that the event at `born` made.
+    /// Returns the band of the block that was allocated at `born`.
     pub fn of_block(&self, born: EventId) -> OwnerBand {
         self.of_event.get(born).copied().unwrap_or(OwnerBand::REST)
     }
@@ -212,7 +212,7 @@ impl OwnerBands {
         self.owners.get(band.index()).map_or("the rest", |(_, label)| label)
     }
 
-    /// What each band held at a position.
+    /// Returns what each band held at a position.
     pub fn at(&self, track: &Track, position: EventId) -> BandTotals {
         if position >= self.of_event.end() {
             return self.now;
@@ -228,7 +228,7 @@ impl OwnerBands {
         sums
     }
 
-    /// What each band holds in each pool.
+    /// Returns what each band holds in each pool.
     pub fn by_pool(&self, moment: Moment) -> FastMap<Symbol, BandTotals> {
         let mut pools = FastMap::<Symbol, BandTotals>::default();
         for block in moment.objects().filter(|alive| alive.object.kind == ObjectKind::Block) {

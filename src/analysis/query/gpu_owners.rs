@@ -142,8 +142,8 @@ impl GpuOwners {
     fn holders<'a>(&self, gpu: &'a GpuStatus) -> Vec<(&'a GpuProcess, Bytes)> {
         let mut listed: Vec<_> = gpu.processes.iter().flatten().collect();
         listed.sort_by_key(|process| self.band_and_arrival(process).1);
-        let tenants = listed.chunk_by(|a, b| self.grouping.key(a) == self.grouping.key(b));
-        tenants.map(|all| (all[0], all.iter().filter_map(|it| it.device).sum())).collect()
+        let owners = listed.chunk_by(|a, b| self.grouping.key(a) == self.grouping.key(b));
+        owners.map(|all| (all[0], all.iter().filter_map(|it| it.device).sum())).collect()
     }
 
     /// Returns a layer for each owner, then one for what NVML counts as used but lists for no

@@ -88,7 +88,7 @@ pub fn holders<'a, K: Copy + Eq + Hash>(
     ranking.holders(moment).1.collect()
 }
 
-/// The device blocks in use, the largest request first.
+/// Returns the device blocks in use, the largest request first.
 pub fn largest_blocks(moment: Moment<'_>) -> Vec<Alive<'_>> {
     let size = |block: &Alive| Grouping::Role.charge(block.object);
     let in_use = |block: &Alive| block.object.kind == ObjectKind::Block && !size(block).is_zero();

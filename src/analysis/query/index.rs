@@ -33,8 +33,8 @@ pub struct IncrementalIndex<T> {
 
 impl<T: Default> IncrementalIndex<T> {
     /// Brings the aggregate up to `moment`. It is rebuilt if `moment` is earlier than the last one,
-    /// or if the track was thinned. For a removed object, `fold` must undo exactly what it did when
-    /// the object was added.
+    /// or if the track has evicted or loaded events since. For a removed object, `fold` must undo
+    /// exactly what it did when the object was added.
     pub fn at<'a>(
         &mut self,
         moment: Moment<'a>,

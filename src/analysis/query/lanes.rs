@@ -86,8 +86,8 @@ impl Lane {
         top(&self.stacks[column])
     }
 
-    pub fn has(&self, holding: SliceOwner) -> bool {
-        self.stacks.iter().flatten().any(|&(held, size)| held == holding && !size.is_zero())
+    pub fn has(&self, owner: SliceOwner) -> bool {
+        self.stacks.iter().flatten().any(|&(held, size)| held == owner && !size.is_zero())
     }
 
     /// Returns the value that the lane's axis must reach. A disproportionately large failed request

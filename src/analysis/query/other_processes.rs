@@ -40,11 +40,11 @@ fn listed_by_nvml(moment: Moment, inventory: &GpuInventory) -> Option<Vec<OtherP
     };
     let (own, others): (Vec<_>, Vec<_>) =
         gpu.processes.iter().flatten().partition(|process| process.pid == pid);
-    let neighbour = |process: &GpuProcess| {
+    let other = |process: &GpuProcess| {
         let name = process.name.as_deref().unwrap_or("process");
         Some(OtherProcess { label: format!("{name} {}", process.pid), size: process.device? })
     };
-    (!own.is_empty()).then(|| others.into_iter().filter_map(neighbour).collect())
+    (!own.is_empty()).then(|| others.into_iter().filter_map(other).collect())
 }
 
 /// Returns the other processes under `Grouping::Process`. Under any other grouping they are not
@@ -66,7 +66,7 @@ pub fn other_processes(moment: Moment, inventory: Option<&GpuInventory>) -> Vec<
     let is_measured = moment.track.info.provenance == Provenance::Measured;
     let listed = inventory.filter(|_| is_measured).and_then(|it| listed_by_nvml(moment, it));
     let mut processes = listed.unwrap_or_else(|| started_by_sandbox(moment));
-    processes.sort_by_key(|neighbour| Reverse(neighbour.size));
+    processes.sort_by_key(|other| Reverse(other.size));
     processes
 }
 

@@ -55,35 +55,35 @@ pub struct PlacementOverTime<'a> {
 
 fn snapshot_at(moment: Moment<'_>, at: EventId, columns: Range<usize>) -> PlacementSnapshot<'_> {
     let track = moment.track;
-    let mut layer = PlacementSnapshot { columns, ..PlacementSnapshot::default() };
+    let mut snapshot = PlacementSnapshot { columns, ..PlacementSnapshot::default() };
     if !track.has_detail(at) {
-        return layer;
+        return snapshot;
     }
     let polled: Vec<_> = moment.pools().filter(|it| it.is_polled()).map(|it| it.name).collect();
     let mut pools = Vec::new();
     for alive in track.alive_at(at).filter(|alive| alive.object.has_address()) {
         let object = alive.object;
         match object.kind {
-            ObjectKind::Block => layer.blocks.push(alive),
+            ObjectKind::Block => snapshot.blocks.push(alive),
             ObjectKind::Window if !object.committed.is_zero() => pools.push(object),
             _ => {}
         }
         let is_backed = matches!(object.kind, ObjectKind::Block | ObjectKind::Segment);
         if is_backed && !object.committed.is_zero() {
-            layer.backing.push(footprint(object));
+            snapshot.backing.push(footprint(object));
             if object.kind == ObjectKind::Segment && polled.contains(&object.pool) {
-                layer.unseen.push(footprint(object));
+                snapshot.unseen.push(footprint(object));
             }
         }
     }
-    for window in pools {
-        let blocks = layer.blocks.iter().map(|block| block.object);
-        let inside = blocks.filter(|block| block.parent == Some(window.id));
-        let chunk = moment.pools().find(|pool| pool.name == window.pool).and_then(|it| it.chunk);
-        layer.backing.extend(committed_extents(window, inside, chunk.or(Some(Bytes(1)))));
+    for range in pools {
+        let blocks = snapshot.blocks.iter().map(|block| block.object);
+        let inside = blocks.filter(|block| block.parent == Some(range.id));
+        let chunk = moment.pools().find(|pool| pool.name == range.pool).and_then(|it| it.chunk);
+        snapshot.backing.extend(committed_extents(range, inside, chunk.or(Some(Bytes(1)))));
     }
-    layer.backing.sort_unstable();
-    layer
+    snapshot.backing.sort_unstable();
+    snapshot
 }
 
 impl<'a> PlacementOverTime<'a> {
@@ -96,25 +96,25 @@ impl<'a> PlacementOverTime<'a> {
         let stride = (fullest * distinct).div_ceil(budget).max(1);
         let shared: Vec<EventId> =
             (0..positions.len()).map(|column| positions[column - column % stride]).collect();
-        let mut layers = Vec::new();
+        let mut snapshots = Vec::new();
         let mut column = 0;
         for alike in shared.chunk_by(|a, b| a == b) {
-            layers.push(snapshot_at(moment, alike[0], column..column + alike.len()));
+            snapshots.push(snapshot_at(moment, alike[0], column..column + alike.len()));
             column += alike.len();
         }
 
-        let backing: BTreeSet<_> = layers.iter().flat_map(|it| &it.backing).copied().collect();
+        let backing: BTreeSet<_> = snapshots.iter().flat_map(|it| &it.backing).copied().collect();
         let starts = backing.iter().map(|extent| extent.start).dedup().collect();
         // A compiler's memory plan has blocks but no segments around them.
-        let bare = layers.iter().filter(|layer| layer.backing.is_empty());
-        let bare = bare.flat_map(|layer| &layer.blocks).map(|block| block.object.extent());
+        let bare = snapshots.iter().filter(|snapshot| snapshot.backing.is_empty());
+        let bare = bare.flat_map(|snapshot| &snapshot.blocks).map(|block| block.object.extent());
         let mut size = Bytes::ZERO;
         let mut runs = Vec::new();
         for run in coalesce(backing.into_iter().chain(bare)) {
             runs.push((run, size));
             size += run.size;
         }
-        Self { snapshots: layers, extents: runs, starts, size, stride }
+        Self { snapshots, extents: runs, starts, size, stride }
     }
 
     pub fn shows(&self, object: &Object) -> bool {

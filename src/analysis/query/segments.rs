@@ -30,7 +30,7 @@ impl SegmentUsage {
         self.blocks.count()
     }
 
-    /// `None` unless live blocks keep this segment's idle memory from being released.
+    /// Returns the segment's sort key, if live blocks keep its idle memory from being released.
     fn rank(&self) -> Option<SizeRank> {
         let (_, born) = self.blocks.least().filter(|_| !self.idle().is_zero())?;
         Some((Reverse(self.idle()), born))

@@ -1,4 +1,5 @@
-//! Divides the parts of a memory account among their owners, as labelled slices of a bar.
+//! Divides the parts of a memory account among their owners, as labelled slices of a bar, and
+//! finds the parts that grew over a range of events.
 
 use std::ops::Range;
 

@@ -12,9 +12,9 @@ use super::frames::{autograd_node, has_stack};
 use super::site::{Site, SiteWithCaller};
 use super::training::{NoRolesReason, RoleEvidence, TrainingAnalysis};
 
-/// A live track is indexed again once it has grown by one part in this many, so that the work stays
-/// proportional to the events. Until then, a new block is classified like earlier ones from the
-/// same stack.
+/// A live track is analysed again once it has grown by one part in this many, so that the work
+/// stays proportional to the events. Until then, a new block is classified like earlier ones from
+/// the same stack.
 const GROWTH_BEFORE_RENEWAL: u64 = 32;
 
 /// The properties of a track that make its `TrackAnalysis` outdated as soon as they change: its
@@ -31,7 +31,7 @@ pub struct TrackAnalysis {
     training: Result<TrainingAnalysis, NoRolesReason>,
     /// Whether the source itself gives some blocks a role.
     states_roles: bool,
-    /// The track's end when it was studied, and how many events it had in memory.
+    /// The track's end when it was analysed, and how many events it had in memory.
     end: EventId,
     work: u64,
     fingerprint: TrackFingerprint,
@@ -72,7 +72,7 @@ impl TrackAnalysis {
         self.training.is_ok()
     }
 
-    /// The stage that the event at `id` lies in.
+    /// Returns the stage that the event at `id` lies in.
     pub fn stage_at(&self, id: EventId) -> Option<LoopStage> {
         self.training.as_ref().ok()?.stage_at(id)
     }
@@ -83,8 +83,8 @@ impl TrackAnalysis {
         self.training.iter().flat_map(|training| training.stages(self.end))
     }
 
-    /// Returns the phase that the stack of the request at `index` shows. `Between` means the
-    /// program's own code, and is the only phase of a program without a model.
+    /// Returns the phase that the stack of the request at `id` shows. `Between` means the program's
+    /// own code, and is the only phase of a program without a model.
     pub fn phase_of(&self, track: &Track, id: EventId, origin: OriginId) -> Option<Phase> {
         match &self.training {
             Ok(training) => training.phase_of(&track.names, id, origin),
@@ -129,7 +129,7 @@ impl TrackAnalysis {
                 block.object.has_address() && stated_operation(track, block.object).is_some()
             }
             Some(ground) if track.is_restated(block.born) => ground == RoleEvidence::GradientBySize,
-            // For a block newer than the index there is only the stack, and autograd's threads have
+            // For a block newer than the analysis there is only the stack, and autograd's threads have
             // none.
             Some(_) if block.born >= self.end => !has_stack(&track.names, block.object.origin),
             Some(_) => self.is_in_backward_pass(block.born),
@@ -202,7 +202,7 @@ impl TrackAnalysis {
         self.with_caller(track, self.site(track, block), block.born, block.object.origin)
     }
 
-    /// Returns the site of the request that failed with the OOM at `index`.
+    /// Returns the site of the request that failed with the OOM at `id`.
     pub fn oom_site<'a>(
         &self,
         track: &'a Track,

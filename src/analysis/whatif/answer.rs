@@ -237,7 +237,7 @@ pub fn compare(
         None if workload.detail == WorkloadDetail::Sizes && own.outcome.spare.is_some() => {}
         None => rows.insert(0, own.clone()),
     }
-    let first_choice = search.fixes.first().map(|cure| (cure.cache, &cure.setup));
+    let first_choice = search.fixes.first().map(|fix| (fix.cache, &fix.setup));
     rows.sort_by_key(|row| (Some((row.cache, &row.setup)) != first_choice, row.rank()));
     let mut comparison = SetupComparison { check, workload, bounds, baseline: own, rows };
     if is_survey && workload.detail != WorkloadDetail::FinalState {

@@ -26,7 +26,7 @@ pub fn limit_of(track: &Track, pool: &Pool, failure: Option<EventId>) -> Option<
     }
 }
 
-/// What the process's allocations had to share at the failure at `id`.
+/// Returns the memory that the process's allocations had to share at the OOM at `id`.
 fn room_at(track: &Track, id: EventId, oom: &Oom, has_pools: bool) -> Option<Bytes> {
     let position = position_of_state(track, id);
     let stated = oom.allocator.as_ref().and_then(|state| state.committed);

@@ -42,7 +42,7 @@ fn is_hopeless(track: &Track, id: EventId, oom: &Oom) -> bool {
     oom.requested.zip(oom.device_free).is_some_and(|(request, free)| request > free + waste)
 }
 
-/// What the usual settings make of the failure at `id`.
+/// Replays the OOM at `id` under the usual allocator settings, to find those that get past it.
 pub fn trial(track: &Track, id: EventId) -> FixSearch {
     let has_history = track.info.covers.ooms == OomCoverage::Seen && track.has_detail(id);
     match track.failure(id) {

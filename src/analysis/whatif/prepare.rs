@@ -22,7 +22,8 @@ use crate::oom::{OomCase, position_of_state, with_case};
 pub const LARGEST_REQUEST: Bytes = Bytes(4096 * GIB.0);
 /// Other processes that hold less than this have little more than a context, which needs no caveat.
 pub const NOTABLE_OTHERS: Bytes = GIB;
-/// An XLA whose limit is above this share of the GPU, with no fraction set, has the growing default.
+/// An XLA whose limit is above this share of the GPU, with no fraction set, has the growing
+/// default.
 const MORE_THAN_FIXED_DEFAULT: f64 = 0.95;
 /// The id of the placeholder block that represents a total.
 const STAND_IN: ObjectId = ObjectId(NonZeroU32::MAX);
@@ -123,10 +124,9 @@ fn assumed_cache(track: &Track, failure: Option<&Oom>) -> RecordedCache {
     })
 }
 
-/// Returns the unbroken stretch of events to replay: the one with the OOM, or else the last. For a
-/// run that is kept mostly in outline it is the one with the peak, which is what must fit. A
-/// script's stretch ends at its OOM, because after that it skips every command on the missing
-/// block.
+/// Returns the unbroken stretch of events to replay: the one with the OOM, or else the last. If
+/// events were evicted it is the one with the peak, which is what must fit. A script's stretch ends
+/// at its OOM, because after that it skips every command on the missing block.
 fn stretch_of(track: &Track, failure: Option<EventId>) -> Range<EventId> {
     let mut with_failure =
         failure.and_then(|id| track.detailed_ranges().find(|it| it.contains(&id)));
@@ -300,8 +300,8 @@ impl Workload {
             caveat("A failed request that was never alive is left out.");
         }
         let others = self.failure.and_then(|id| with_case(track, id, |case| case.others)?);
-        let had_neighbours = others > Some(NOTABLE_OTHERS);
-        if had_neighbours && self.bounds.room.is_some() && !covers.is_rerunnable() {
+        let had_other_processes = others > Some(NOTABLE_OTHERS);
+        if had_other_processes && self.bounds.room.is_some() && !covers.is_rerunnable() {
             caveat(
                 "Other processes held part of the GPU, and the replay leaves it to them. --sim \
                  gives it a whole GPU.",

@@ -153,7 +153,7 @@ pub struct Workload {
     /// The run's allocators. The one that a question is about comes first.
     pub caches: Vec<RecordedCache>,
     pub requests: Vec<ReplayRequest>,
-    /// In a history, for each `Alloc` in turn, the index of the event that made its block.
+    /// In a history, the event that allocated the block of each `Alloc` in turn.
     pub alloc_events: Vec<EventId>,
     /// The number of leading requests that only recreate the blocks that were alive when the
     /// history began.

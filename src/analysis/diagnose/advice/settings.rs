@@ -177,12 +177,12 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
     let is_fragmented = cause == OomCause::Fragmentation;
     let has_settings = case.is(PoolKind::Torch) || case.is(PoolKind::Xla);
     let mut advice = SettingsAdvice::default();
-    if let FixSearch::Completed(cures) = trial {
+    if let FixSearch::Completed(fixes) = trial {
         let lasting = case.gpu_size().map_or(Bytes::ZERO, |gpu| gpu.scaled(LASTING_SPARE));
-        for cure in cures.iter().filter(|cure| !(cure.has_no_limit && is_capped_by_vllm(case))) {
-            let leads = cure.spare >= lasting || case.is_rerunnable();
+        for fix in fixes.iter().filter(|fix| !(fix.has_no_limit && is_capped_by_vllm(case))) {
+            let leads = fix.spare >= lasting || case.is_rerunnable();
             if leads { &mut advice.leading } else { &mut advice.marginal }
-                .push(describe_setting(cure));
+                .push(describe_setting(fix));
         }
     }
     // That a higher limit helps follows from the figures, unless a replay has shown otherwise.
@@ -194,7 +194,7 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
         // With much idle memory a reader will try a setting whatever the cause, so say if none
         // helps.
         let has_much_idle = case.gpu_size().is_some_and(|gpu| case.idle() >= gpu.scaled(MUCH_IDLE));
-        let is_past_help = matches!(trial, FixSearch::Completed(cures) if cures.is_empty());
+        let is_past_help = matches!(trial, FixSearch::Completed(fixes) if fixes.is_empty());
         verdict.add_evidence((has_settings && has_much_idle && is_past_help).then_some(NONE_HELPS));
         return advice;
     }
@@ -203,7 +203,7 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
             advice.leading.extend(untried_against_fragmentation(case));
             None
         }
-        FixSearch::Completed(cures) if cures.is_empty() => Some(NONE_HELPS),
+        FixSearch::Completed(fixes) if fixes.is_empty() => Some(NONE_HELPS),
         FixSearch::Completed(_) => None,
         FixSearch::Skipped => Some("No setting has been tried here; `whatif` does that."),
         FixSearch::NotReproduced => {

@@ -214,7 +214,7 @@ impl<'a> LeakFinder<'a> {
             let iteration = |id| self.rounds.analysis.stage_at(id).and_then(|it| it.iteration);
             let iterations = match iteration(end) {
                 Some(last) => last.saturating_sub(iteration(start).unwrap_or(0)) as usize,
-                // Iterations after an outline have no numbers.
+                // Iterations after evicted events have no numbers.
                 None => self.rounds.backward_passes(start..end),
             };
             return rounds.min(iterations) >= LONGEST_QUEUE;

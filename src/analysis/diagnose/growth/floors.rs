@@ -75,7 +75,7 @@ pub fn trend_ranges(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 /// One size for each kind of memory, in the order of `MEMORIES`.
 type BytesPerMemory = [Bytes; MEMORIES.len()];
 
-/// As `slice`, of a range of events.
+/// Returns one of the equal slices of a range of events.
 fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
     let part = slice(&(0..(whole.end - whole.start) as usize), number);
     whole.start + part.start as u64..whole.start + part.end as u64
@@ -126,17 +126,17 @@ impl FloorCache {
             return Vec::new();
         };
         let with_floors = trend_ranges(0..(end - start) as usize).map(|part| {
-            let window = start + part.start as u64..end;
-            let floors = (0..SLICES).filter_map(|it| self.low(track, slice_of_events(&window, it)));
-            (window.clone(), floors.collect())
+            let range = start + part.start as u64..end;
+            let floors = (0..SLICES).filter_map(|it| self.low(track, slice_of_events(&range, it)));
+            (range.clone(), floors.collect())
         });
         with_floors.collect()
     }
 }
 
 /// The rise of one of `MEMORIES`, and the events over which it was seen.
-fn rise_in(windows: &[RangeFloors], memory: usize) -> Option<(Bytes, &Range<EventId>)> {
-    windows.iter().find_map(|(events, floors)| {
+fn rise_in(ranges: &[RangeFloors], memory: usize) -> Option<(Bytes, &Range<EventId>)> {
+    ranges.iter().find_map(|(events, floors)| {
         let floors: Vec<_> = floors.iter().map(|amounts| amounts[memory]).collect();
         Some((steady_rise(&floors, SMALLEST_RISE)?, events))
     })
@@ -153,16 +153,15 @@ fn finding(memory: &MemoryMetric, rise: Bytes, blame: &str) -> Finding {
 /// Finds growth in a pool for which only the total in use was polled.
 pub fn in_totals(moment: Moment, memory: usize) -> Option<Finding> {
     let track = moment.track;
-    let windows =
-        FloorCache::default().up_to(track, last_allocation(track, moment.position())? + 1);
-    let (rise, window) = rise_in(&windows, memory)?;
-    let period = track.time_at(window.end) - track.time_at(window.start + 1);
+    let ranges = FloorCache::default().up_to(track, last_allocation(track, moment.position())? + 1);
+    let (rise, range) = rise_in(&ranges, memory)?;
+    let period = track.time_at(range.end) - track.time_at(range.start + 1);
     (period >= SHORTEST_POLLING).then(|| finding(&MEMORIES[memory], rise, ""))
 }
 
-/// Finds growth in a long run whose last detailed stretch holds too few iterations. The outline
-/// still has the low points, but it can be divided evenly only by time.
-pub fn in_outline(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
+/// Finds growth in a long run whose last detailed stretch holds too few iterations. Evicted pages
+/// still have the low points, but they can be divided evenly only by time.
+pub fn across_evictions(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     let track = moment.track;
     let last = last_allocation(track, moment.position())?;
     let start = track.time_of(EventId::FIRST);
@@ -172,7 +171,7 @@ pub fn in_outline(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     let floors: Vec<_> = spans.map(|span| (memory.of_totals)(&span.low)).collect();
     let rise = steady_rise(&floors, SMALLEST_RISE)?;
 
-    // Blocks that were created in the outlined part and outlived all the detail since have
+    // Blocks that were created among evicted events and outlived all the detail since have
     // accumulated. Among the sites that hold about as much as the rise, the leak is the one with
     // the most blocks.
     let live_set = track.seek(track.detail_from(last));
@@ -252,11 +251,11 @@ impl GrowthIndex {
     /// Returns the growth findings up to `moment`. Every call must pass a moment of the same track.
     pub fn findings(&mut self, moment: Moment) -> Vec<Finding> {
         let track = moment.track;
-        let windows = self.floors.up_to(track, moment.position());
+        let ranges = self.floors.up_to(track, moment.position());
         each_memory(|number, memory| {
-            let (rise, window) = rise_in(&windows, number)?;
-            let since = slice_of_events(window, 1).start;
-            let key = (memory.kind, *window == windows[0].0);
+            let (rise, range) = rise_in(&ranges, number)?;
+            let since = slice_of_events(range, 1).start;
+            let key = (memory.kind, *range == ranges[0].0);
             let fresh = || (since, IncrementalIndex::default());
             let (counted_since, index) = self.survivors.entry(key).or_insert_with(fresh);
             if since < *counted_since {

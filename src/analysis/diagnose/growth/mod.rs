@@ -34,7 +34,7 @@ pub fn growth_up_to(
         kind if kind == ObjectKind::Host || !has_events => sampled::growth(moment, memory),
         ObjectKind::Block if moment.has_polled_pool() => floors::in_totals(moment, number),
         _ => leak::find(moment, analysis, memory, oom).or_else(|| {
-            (moment.track.evicted() > 0).then(|| floors::in_outline(moment, memory))?
+            (moment.track.evicted() > 0).then(|| floors::across_evictions(moment, memory))?
         }),
     })
 }

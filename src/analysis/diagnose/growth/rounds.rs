@@ -22,8 +22,8 @@ impl<'a> LoopRounds<'a> {
         Self { track, analysis, is_setup_stack: FastMap::default() }
     }
 
-    /// Returns the phase of the allocation at `index`, or `None` if the event is not an allocation
-    /// or its stack shows no phase.
+    /// Returns the phase of the allocation at `id`, or `None` if the event is not an allocation or
+    /// its stack shows no phase.
     pub fn phase_at(&mut self, id: EventId) -> Option<Phase> {
         let (None, Some(new)) = self.track.versions(id) else { return None };
         let phase = self.analysis.phase_of(self.track, id, new.origin);

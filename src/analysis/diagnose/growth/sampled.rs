@@ -96,13 +96,13 @@ pub fn growth(moment: Moment, memory: &MemoryMetric) -> Option<Finding> {
     if moment.track.info.ended.is_some() {
         samples = before_the_exit(samples, memory);
     }
-    let (rise, period) = trend_ranges(0..samples.len()).find_map(|window| {
-        let period = samples[window.clone()].last()?.time - samples[window.start].time;
+    let (rise, period) = trend_ranges(0..samples.len()).find_map(|range| {
+        let period = samples[range.clone()].last()?.time - samples[range.start].time;
         if period < SHORTEST_SAMPLING {
             return None;
         }
         let floor = |number| {
-            let readings = samples[slice(&window, number)].iter().map(|sample| &sample.reading);
+            let readings = samples[slice(&range, number)].iter().map(|sample| &sample.reading);
             readings.filter_map(memory.of_reading).min()
         };
         let floors: Vec<_> = (0..SLICES).filter_map(floor).collect();

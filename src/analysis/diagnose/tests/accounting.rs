@@ -160,7 +160,7 @@ fn local_memory_in_a_recording_from_an_h100_is_the_process_s_own() {
 }
 
 #[test]
-fn managed_memory_that_migrates_in_the_sandbox_is_no_neighbour() {
+fn managed_memory_that_migrates_in_the_sandbox_is_not_another_process() {
     for (start, has_other) in
         [("sync", false), ("other o 2GiB", true), ("limit device 9GiB", false)]
     {
@@ -178,7 +178,7 @@ fn managed_memory_that_migrates_in_the_sandbox_is_no_neighbour() {
 }
 
 #[test]
-fn a_graph_launch_that_fails_beside_unfreed_graph_memory_blames_no_neighbour_and_no_context() {
+fn a_graph_launch_that_fails_beside_unfreed_graph_memory_blames_no_other_process_and_no_context() {
     let history = fixture_history("traces/unfreed-graph-memory.rec.gz");
     let verdict = crate::diagnose::report(&history).verdict;
     assert_eq!((verdict.cause, verdict.shortfall_bytes), (OomCause::DeviceFull, None));

@@ -155,7 +155,7 @@ fn leaks_of_other_shapes_are_found() {
 }
 
 #[test]
-fn a_leak_in_a_run_that_is_kept_mostly_in_outline_is_found() {
+fn a_leak_is_found_in_a_track_whose_events_are_mostly_evicted() {
     let mut run = with_a_model(GIB * 8);
     train(&mut run, 60, |run, _| {
         run.alloc("t.py:7 main", 8);
@@ -163,17 +163,17 @@ fn a_leak_in_a_run_that_is_kept_mostly_in_outline_is_found() {
             train_once(run);
         }
     });
-    let mut thinned = gpumem_core::store::History::bounded(3000);
-    thinned.extend(run.history().records());
-    assert_eq!(report(&thinned).findings.len(), 1);
+    let mut bounded = gpumem_core::store::History::bounded(3000);
+    bounded.extend(run.history().records());
+    assert_eq!(report(&bounded).findings.len(), 1);
 }
 
 #[test]
 fn a_leak_that_gains_little_in_the_kept_events_is_still_named_with_its_rate() {
     let whole = gpumem_formats::testing::fixture_history("traces/slow-leak.rec.gz");
     let truth = &report(&whole).findings[0];
-    let thinned = gpumem_core::testing::history_of(whole.records(), 3000);
-    let found = &report(&thinned).findings[0];
+    let bounded = gpumem_core::testing::history_of(whole.records(), 3000);
+    let found = &report(&bounded).findings[0];
     assert!(found.summary.contains("for the last"), "{}", found.summary);
     assert_eq!((&found.site, found.bytes_per_iteration), (&truth.site, truth.bytes_per_iteration));
 }

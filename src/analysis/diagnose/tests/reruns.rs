@@ -94,7 +94,7 @@ fn the_settings_that_are_advised_are_those_that_get_past_the_failure() {
 }
 
 #[test]
-fn a_run_in_outline_is_replayed_round_its_peak_and_says_so() {
+fn a_track_with_evicted_events_is_replayed_round_its_peak_and_says_so() {
     use gpumem_core::model::{Change, Event, Record, RecordEntry, Time};
     let whole = gpumem_formats::testing::fixture_history("traces/evaluation.rec.gz");
     let is_failure = |record: &Record| matches!(&record.entry, RecordEntry::Event(event) if matches!(event.change, Change::Oom(_)));

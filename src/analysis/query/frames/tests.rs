@@ -8,7 +8,8 @@ use crate::query::Site;
 const CALL: &str = "/env/site-packages/torch/nn/modules/module.py:9 _call_impl";
 const THREAD: &str = "/usr/lib/python3.12/threading.py:1010 run";
 
-/// `stack` has the outermost frame first. The site may be a framework's frame, if there is no other.
+/// `stack` has the outermost frame first. The site may be a framework's frame, if there is no
+/// other.
 fn site(stack: &[&str]) -> Option<String> {
     let mut journal = Journal::new(0, TrackInfo::default());
     let frame = |text: &&str| {

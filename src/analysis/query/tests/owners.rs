@@ -9,7 +9,7 @@ use crate::query::tree::{self, TreeMoment, TreeOptions};
 use crate::query::{Grouping, OtherProcess, OwnerBand, OwnerBands, TrackAnalysis, holders, slices};
 
 #[test]
-fn a_holder_adds_up_its_blocks_and_is_spoken_for_by_the_largest() {
+fn an_owner_adds_up_its_blocks_and_is_represented_by_the_largest() {
     let track = scripted();
     let is_small =
         |it: Alive| (it.object.kind == ObjectKind::Block).then(|| it.object.size < Bytes::mib(9));
@@ -34,7 +34,7 @@ fn bands_add_up_to_what_is_used_at_every_position() {
 }
 
 #[test]
-fn slices_name_the_owners_and_the_neighbours_that_fit() {
+fn slices_name_the_owners_and_the_other_processes_that_fit() {
     let track = scripted();
     let bands = OwnerBands::of(&track, &TrackAnalysis::of(&track), Grouping::Name);
     let parts = [

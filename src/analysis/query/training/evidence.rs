@@ -79,7 +79,8 @@ impl RoleEvidence {
         }
     }
 
-    /// Returns the evidence that the allocating code gives by itself, whatever the block's lifetime.
+    /// Returns the evidence that the allocating code gives by itself, whatever the block's
+    /// lifetime.
     pub fn of_code(code: AllocatingCode) -> Option<Self> {
         match code {
             AllocatingCode::Buckets => Some(Self::Buckets),

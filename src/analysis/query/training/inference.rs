@@ -1,5 +1,5 @@
-//! The state that the role rules of all phases share: the run's passes, and the evidence found so
-//! far.
+//! Holds the state that the role rules of all phases share: the run's passes, and the evidence
+//! found so far.
 
 use gpumem_core::model::{EventId, FastMap, OriginId, Phase};
 use gpumem_core::store::EventMap;

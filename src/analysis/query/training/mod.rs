@@ -124,7 +124,7 @@ impl TrainingAnalysis {
         self.stages[..self.stages.partition_point(|start| start.id <= id)].last()
     }
 
-    /// The stage that the event at `id` lies in.
+    /// Returns the stage that the event at `id` lies in.
     pub fn stage_at(&self, id: EventId) -> Option<LoopStage> {
         Some(self.start_before(id)?.stage)
     }
@@ -173,7 +173,7 @@ fn classify_buckets(run: &mut RoleInference, earlier: &[TensorRequest], gradient
     }
 }
 
-/// Lists where each stage begins. Iterations are not numbered from `first_outline` on, since they
+/// Lists where each stage begins. Iterations are not numbered from `first_evicted` on, since they
 /// cannot be counted across missing events.
 fn stages(run: &RoleInference, first_evicted: EventId) -> Vec<StageStart> {
     let mut stages = Vec::new();

@@ -11,7 +11,7 @@ use super::clues::{StackClue, StackClues};
 pub struct TensorRequest {
     /// The event of the allocation or the OOM.
     pub born: EventId,
-    /// The event that freed the block, or `usize::MAX` if none did. For an OOM it equals `born`.
+    /// The event that freed the block, or `EventId::NEVER`. For an OOM it equals `born`.
     pub died: EventId,
     pub size: Bytes,
     pub origin: OriginId,
@@ -23,7 +23,7 @@ impl TensorRequest {
         self.died == self.born
     }
 
-    /// Returns whether the block is still live after the event at `index`.
+    /// Returns whether the block is still live after the event `id`.
     pub fn outlives(&self, id: EventId) -> bool {
         self.died > id
     }

@@ -3,7 +3,7 @@ use gpumem_core::model::GIB;
 use super::*;
 
 #[test]
-fn a_cap_is_a_size_or_a_share() {
+fn a_limit_is_a_size_or_a_share() {
     for half in ["0.5", ".5", "50%", " 50 % ", "'50.0%'"] {
         assert_eq!(half.parse(), Ok(AskedLimit::Share(0.5)), "{half}");
     }
