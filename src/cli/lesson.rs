@@ -163,7 +163,7 @@ fn write_pictures(mut headless: HeadlessApp, title: &str, arguments: &LessonArgs
     let mut frames = Vec::new();
     loop {
         let app = &headless.app;
-        let notice = app.outbox.notice();
+        let notice = app.outbox.notice.as_ref();
         if app.overlay.is_some() || notice.is_some_and(|notice| notice.is_problem) {
             let reason = notice.map_or("a command needs confirming; pass --yes", |it| &it.text);
             bail!("the lesson stopped: {reason}");

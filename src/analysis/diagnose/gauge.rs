@@ -51,7 +51,7 @@ fn of_limit(case: &OomCase, limit: Bytes) -> OomGauge {
             vec![
                 UsagePart::new(Used, "used", used),
                 UsagePart::new(Idle, "idle in private pools", case.unavailable.private_idle),
-                UsagePart::new(Idle, "idle", case.idle()),
+                UsagePart::cache(case.idle()),
             ]
         }
         None => vec![UsagePart::new(Used, "held", held)],

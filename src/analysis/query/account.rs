@@ -25,7 +25,7 @@ const ALLOCATED_FIRST: [UsageCategory; 3] = [Idle, Used, Others];
 const MESSAGE_ROUNDING: Bytes = Bytes::mib(64);
 
 fn own_parts(totals: Totals) -> Vec<UsagePart> {
-    vec![UsagePart::new(Used, "used", totals.used), UsagePart::new(Idle, "idle", totals.idle())]
+    vec![UsagePart::new(Used, "used", totals.used), UsagePart::cache(totals.idle())]
 }
 
 /// Divides used device memory by NVML's figures alone, for tracks whose allocations are not traced.

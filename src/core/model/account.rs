@@ -46,11 +46,18 @@ pub struct UsagePart {
     pub category: UsageCategory,
     pub label: &'static str,
     pub size: Bytes,
+    /// Whether this is idle memory that the allocator can use for an ordinary request.
+    pub is_cache: bool,
 }
 
 impl UsagePart {
+    /// Creates the part for the idle memory that the allocator can use for an ordinary request.
+    pub fn cache(size: Bytes) -> Self {
+        Self { is_cache: true, ..Self::new(UsageCategory::Idle, "idle", size) }
+    }
+
     pub fn new(category: UsageCategory, label: &'static str, size: Bytes) -> Self {
-        Self { category, label, size }
+        Self { category, label, size, is_cache: false }
     }
 }
 

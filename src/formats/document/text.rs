@@ -24,7 +24,7 @@ fn gauge_lines(gauge: &OomGauge, width: usize) -> Vec<(Tone, String)> {
     // The legend is wrapped by hand, so that no entry is split between lines.
     let legend = |entries: &str| (Tone::Faint, format!("{:12}{}", "", entries.trim_end()));
     let mut entries = String::new();
-    for UsagePart { category, label, size } in &gauge.parts {
+    for UsagePart { category, label, size, .. } in &gauge.parts {
         let entry = format!("{} {label} {size}", category.glyph());
         if entries.chars().count() + entry.chars().count() > width + BESIDE_BAR / 2 {
             lines.push(legend(&std::mem::take(&mut entries)));

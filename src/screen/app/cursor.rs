@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use gpumem_analysis::diagnose;
-use gpumem_core::model::{EventId, Oom, StepOutcome, Time};
+use gpumem_core::model::{EventId, Oom, Step, StepOutcome, Time};
 use gpumem_core::store::{History, LiveSet, Moment, Revision, Track};
 use gpumem_sandbox::interpreter::last_command;
 
@@ -27,12 +27,12 @@ pub struct CursorStop {
 /// alive at that moment.
 #[derive(Default)]
 pub struct Cursor {
-    current_track: usize,
+    track: usize,
     /// The moment that the cursor stays at. With `None`, it follows the end of the track.
     held_at: Option<EventId>,
     mark: Option<TrackMoment>,
     /// Whether the user chose the track, which prevents switching automatically to a busier one.
-    is_track_chosen: bool,
+    pub(super) is_track_chosen: bool,
     steps: Vec<usize>,
     /// The end of each step that only prepares a lesson.
     setup_ends: Vec<TrackMoment>,
@@ -52,7 +52,7 @@ pub(super) fn stop_of(track: &Track, position: EventId) -> usize {
 impl Cursor {
     /// Returns the number of the current track in the history.
     pub fn track_number(&self) -> usize {
-        self.current_track
+        self.track
     }
 
     pub fn follows_end(&self) -> bool {
@@ -75,7 +75,7 @@ impl Cursor {
     }
 
     pub fn is_setup_step(&self, track: &Track, step: usize) -> bool {
-        let end = TrackMoment { track: self.current_track, position: track.step_events(step).end };
+        let end = TrackMoment { track: self.track, position: track.step_events(step).end };
         step < track.step_count() && self.setup_ends.contains(&end)
     }
 
@@ -85,7 +85,7 @@ impl Cursor {
     }
 
     pub(super) fn track<'a>(&self, history: &'a History) -> Option<&'a Track> {
-        history.tracks.get(self.current_track)
+        history.tracks.get(self.track)
     }
 
     pub(super) fn moment<'a>(&'a self, history: &'a History) -> Option<Moment<'a>> {
@@ -99,7 +99,7 @@ impl Cursor {
     }
 
     fn place(&self, history: &History) -> TrackMoment {
-        TrackMoment { track: self.current_track, position: self.position(history) }
+        TrackMoment { track: self.track, position: self.position(history) }
     }
 
     /// The cursor's time, unless it follows the end.
@@ -151,10 +151,8 @@ impl Cursor {
         let Some(track) = self.track(history) else { return CursorStop::default() };
         if self.steps.is_empty() {
             let stop = |position| stop_of(track, position);
-            return CursorStop {
-                index: stop(self.position(history)),
-                count: stop(track.end()) + 1,
-            };
+            let index = stop(self.position(history));
+            return CursorStop { index, count: stop(track.end()) + 1 };
         }
         let done = self.steps_done(history);
         let passed = self.steps.partition_point(|&step| step < done);
@@ -175,39 +173,29 @@ impl Cursor {
     /// Whether the cursor is at the last stop of the last track.
     pub(super) fn is_at_latest(&self, history: &History) -> bool {
         let stop = self.stop(history);
-        self.current_track + 1 == history.tracks.len() && stop.index + 1 >= stop.count
+        self.track + 1 == history.tracks.len() && stop.index + 1 >= stop.count
     }
 
     /// Moves to a moment in a track. With no moment, or the last one, the cursor follows the end.
-    pub(super) fn go_to(
-        &mut self,
-        history: &History,
-        track_number: usize,
-        position: Option<EventId>,
-    ) {
-        let Some(track) = history.tracks.get(track_number) else { return };
+    pub(super) fn go_to(&mut self, history: &History, number: usize, position: Option<EventId>) {
+        let Some(track) = history.tracks.get(number) else { return };
         // In the sandbox the cursor rests only between steps.
         let settled = |position: EventId| match track.step_count() {
             0 => track.detail_from(position),
             _ => track.step_events(track.steps_before(position - 1)).end,
         };
         self.held_at = position.map(settled).filter(|&position| position < track.end());
-        self.current_track = track_number;
+        self.track = number;
     }
 
     /// Moves within the current track.
     pub(super) fn seek(&mut self, history: &History, position: Option<EventId>) {
-        self.go_to(history, self.current_track, position);
+        self.go_to(history, self.track, position);
     }
 
     pub(super) fn seek_stop(&mut self, history: &History, stop: usize) {
         let position = self.track(history).map(|track| self.stop_position(track, stop));
         self.seek(history, position);
-    }
-
-    /// Prevents `busiest_track` from choosing another track.
-    pub(super) fn keep_track(&mut self) {
-        self.is_track_chosen = true;
     }
 
     /// Returns a track to switch to, because it has an OOM or commits clearly more than the current
@@ -216,13 +204,12 @@ impl Cursor {
         if self.is_track_chosen || !self.follows_end() {
             return None;
         }
-        let weight = |track_number: usize| {
-            let track = history.tracks.get(track_number)?;
+        let weight = |number: usize| {
+            let track = history.tracks.get(number)?;
             let peak = track.span(track.all()).map_or(0, |span| span.high.committed.0);
             Some((track.first_failure().is_some(), peak.max(1).ilog2()))
         };
-        diagnose::main_track(history)
-            .filter(|&track_number| weight(track_number) > weight(self.current_track))
+        diagnose::main_track(history).filter(|&number| weight(number) > weight(self.track))
     }
 
     pub(super) fn toggle_mark(&mut self, history: &History) {
@@ -232,13 +219,13 @@ impl Cursor {
 
     /// Marks a moment in the current track.
     pub(super) fn set_mark(&mut self, position: EventId) {
-        self.mark = Some(TrackMoment { track: self.current_track, position });
+        self.mark = Some(TrackMoment { track: self.track, position });
     }
 
     /// The positions in a track that must keep their detail, whatever is evicted or loaded.
     pub(super) fn viewed(&self, run: usize) -> Vec<EventId> {
         let mark = self.mark.filter(|mark| mark.track == run).map(|mark| mark.position);
-        mark.into_iter().chain(self.held_at.filter(|_| self.current_track == run)).collect()
+        mark.into_iter().chain(self.held_at.filter(|_| self.track == run)).collect()
     }
 
     /// Updates the stops and the live set. Returns whether the cursor has moved.
@@ -254,19 +241,16 @@ impl Cursor {
         self.refreshed_for = shown;
         if has_moved {
             let is_stop = |&number: &usize| {
-                let step = track.step(number);
-                let is_amid_set_up =
-                    self.is_setup_step(track, number) && self.is_setup_step(track, number + 1);
-                !is_amid_set_up
-                    && step.is_some_and(|step| {
-                        !step.is_expectation() || step.outcome != StepOutcome::Ok
-                    })
+                let is_setup = |number| self.is_setup_step(track, number);
+                let is_listed =
+                    |step: &Step| !step.is_expectation() || step.outcome != StepOutcome::Ok;
+                !(is_setup(number) && is_setup(number + 1))
+                    && track.step(number).is_some_and(is_listed)
             };
             self.steps = (0..track.step_count()).filter(is_stop).collect();
         }
-        if !self.follows_end()
-            && (has_moved || track.moment(&self.live_set).position() != place.position)
-        {
+        let is_outdated = || has_moved || track.moment(&self.live_set).position() != place.position;
+        if !self.follows_end() && is_outdated() {
             self.live_set = track.seek(place.position);
         }
         has_moved

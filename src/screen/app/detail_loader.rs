@@ -45,11 +45,13 @@ pub struct DetailLoader {
     pub(super) reading: JobSlot<SeekTarget, anyhow::Result<ReloadedTrack>>,
 }
 
-impl DetailLoader {
-    pub(super) fn new() -> Self {
+impl Default for DetailLoader {
+    fn default() -> Self {
         Self { wanted: None, to_mark: None, budget: Budget::USUAL, reading: JobSlot::default() }
     }
+}
 
+impl DetailLoader {
     /// Cancels the pending move and its load. Returns whether a move was pending.
     pub(super) fn cancel(&mut self) -> bool {
         self.to_mark = None;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use gpumem_analysis::diagnose::{self, HistoryOverview, OomDiagnosis};
 use gpumem_analysis::query::TrackAnalysis;
+use gpumem_analysis::whatif;
 use gpumem_core::model::{EventId, Finding, FixSearch, OomCause, OomGauge, RankTable, Report};
 use gpumem_core::store::{History, Moment, Revision, Track};
 
-use super::job::WorkSize;
+use super::job::QUICK_EVENTS;
 
 /// A live history's report is recomputed once the history has grown by one part in this many. A
 /// report reads all events, which is too slow to do for every batch of a long run.
@@ -30,15 +31,14 @@ struct HistorySize {
 
 impl HistorySize {
     fn of(history: &History) -> Self {
-        let mut progress = Self { milestones: history.tracks.len(), ..Self::default() };
+        let mut size = Self { milestones: history.tracks.len(), ..Self::default() };
         for track in &history.tracks {
-            let info = &track.info;
-            progress.bulk += track.events_in_memory() + track.samples().len();
-            progress.milestones +=
-                track.step_count() + info.notes.len() + info.ended.iter().count();
-            progress.revision = progress.revision.max(track.revision());
+            let endings = usize::from(track.info.ended.is_some());
+            size.bulk += track.events_in_memory() + track.samples().len();
+            size.milestones += track.step_count() + track.info.notes.len() + endings;
+            size.revision = size.revision.max(track.revision());
         }
-        progress
+        size
     }
 
     fn is_far_from(self, earlier: Self) -> bool {
@@ -75,7 +75,7 @@ impl DiagnosisRequest<'_> {
 pub struct DiagnosisCache {
     /// The track that the cached results describe.
     track: usize,
-    history_size: HistorySize,
+    size: HistorySize,
     failure: Option<(EventId, OomDiagnosis)>,
     report: Option<(Option<EventId>, Report)>,
     /// The leak findings, with the moment that they were computed for.
@@ -127,12 +127,11 @@ impl DiagnosisCache {
     }
 
     fn update_growth(&mut self, moment: Moment, analysis: &TrackAnalysis) {
-        let is_sandbox = moment.track.info.covers.steps;
-        let position = if is_sandbox { moment.position() } else { EventId::FIRST };
+        let stops_at_cursor = moment.track.info.covers.advances_by_command();
+        let position = if stops_at_cursor { moment.position() } else { EventId::FIRST };
         if self.growth.as_ref().is_none_or(|(judged_at, _)| *judged_at != position) {
-            let findings =
-                diagnose::growth(if is_sandbox { moment } else { moment.track.latest() }, analysis);
-            self.growth = Some((position, findings));
+            let moment = if stops_at_cursor { moment } else { moment.track.latest() };
+            self.growth = Some((position, diagnose::growth(moment, analysis)));
         }
     }
 
@@ -142,17 +141,15 @@ impl DiagnosisCache {
 
     /// Keeps only what holds for any run and revision, and the trials, whose ids do not change.
     fn forget_positions(&mut self) {
-        let Self { track, history_size: progress, first_causes, trials, survey, .. } =
-            std::mem::take(self);
-        *self =
-            Self { track, history_size: progress, first_causes, trials, survey, ..Self::default() };
+        let Self { track, size, first_causes, trials, survey, .. } = std::mem::take(self);
+        *self = Self { track, size, first_causes, trials, survey, ..Self::default() };
     }
 
     /// Drops the results that a change to the history may have invalidated, and records its new
     /// size.
     pub(super) fn invalidate(&mut self, history: &History) {
         self.forget_positions();
-        self.history_size = HistorySize::of(history);
+        self.size = HistorySize::of(history);
     }
 
     pub fn first_cause(&self, track: usize) -> Option<OomCause> {
@@ -175,31 +172,29 @@ impl DiagnosisCache {
             return FixSearch::NoHistory;
         }
         // Trying settings replays the track several times, so a long one waits for the what-if.
-        let is_quick = WorkSize::Events(track.events_in_memory()).is_quick();
-        let make = || {
-            if is_quick { gpumem_analysis::whatif::trial(track, id) } else { FixSearch::Skipped }
-        };
+        let is_quick = track.events_in_memory() <= QUICK_EVENTS;
+        let make = || if is_quick { whatif::trial(track, id) } else { FixSearch::Skipped };
         self.trials.entry(id).or_insert_with(make).clone()
     }
 
     pub(super) fn refresh(&mut self, history: &History, question: &DiagnosisRequest) {
-        let DiagnosisRequest { track: track_number, moment, analysis, .. } = *question;
-        if HistorySize::of(history).is_far_from(self.history_size) {
+        let DiagnosisRequest { track, moment, analysis, .. } = *question;
+        if HistorySize::of(history).is_far_from(self.size) {
             self.invalidate(history);
             self.survey = None;
         }
-        if track_number != self.track {
+        if track != self.track {
             self.forget_positions();
             self.trials.clear();
-            self.track = track_number;
+            self.track = track;
         }
         if question.wants_report || question.wants_ranks {
-            self.survey.get_or_insert_with(|| HistoryOverview::of(history, track_number, analysis));
+            self.survey.get_or_insert_with(|| HistoryOverview::of(history, track, analysis));
         }
         if self.failure().map(|(id, _)| id) != question.failure {
             self.failure = question.failure.and_then(|id| {
                 let trial = self.trial(moment.track, id);
-                Some((id, diagnose::failure_at(history, track_number, analysis, id, &trial)?))
+                Some((id, diagnose::failure_at(history, track, analysis, id, &trial)?))
             });
         }
         if question.wants_report {
@@ -207,9 +202,9 @@ impl DiagnosisCache {
             if self.report().is_none_or(|(id, _)| id != nearest) {
                 let failure = nearest.map(|id| (id, self.trial(moment.track, id)));
                 let failure = failure.as_ref().map(|(id, trial)| (*id, trial));
-                self.report = self.survey.as_ref().map(|survey| {
-                    (nearest, diagnose::report_on(history, track_number, analysis, survey, failure))
-                });
+                let report =
+                    |survey| diagnose::report_on(history, track, analysis, survey, failure);
+                self.report = self.survey.as_ref().map(|survey| (nearest, report(survey)));
             }
         }
         self.update_shortages(moment.track);

@@ -5,133 +5,137 @@ use std::cmp::Reverse;
 
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_core::model::{Bytes, EventId, FastMap, GIB};
-use gpumem_core::store::Moment;
+use gpumem_core::store::{Alive, Moment};
 use gpumem_formats::script::{DEFAULT, NameKind, ScriptScope};
-use strum::VariantArray;
 use tui_input::Input;
 
 use super::action::FormKind;
-use super::form_field::{ChoiceField, FormField, TextField};
-use super::reply::{OverlayChoice, OverlayReply};
+use super::prompt::edit;
+use super::reply::OverlayChoice;
 
 /// The default allocation size is at most the GPU's memory divided by this, so that it is easy to
 /// see and leaves room for more.
 const DEFAULT_SIZE_DIVISOR: u64 = 8;
 
-/// The allocator that the Allocate form takes memory from.
-#[derive(Clone, PartialEq, strum::Display)]
-enum AllocationSource {
-    #[strum(to_string = "the driver")]
+/// The kinds of pool that the New pool form offers.
+const POOL_KINDS: [FieldChoice; 6] = [
+    FieldChoice::NewPool("CUDA pool", ""),
+    FieldChoice::DefaultPool,
+    FieldChoice::NewPool("PyTorch cache", " kind=torch"),
+    FieldChoice::NewPool("PyTorch cache, expandable", " kind=torch conf=expandable_segments:True"),
+    FieldChoice::NewPool("XLA BFC", " kind=xla"),
+    FieldChoice::NewPool("XLA pinned pool", " kind=xla-host"),
+];
+
+/// One value of a choice field: an existing buffer, a source of memory, or a kind of pool.
+#[derive(Clone, PartialEq)]
+enum FieldChoice {
+    Existing(String),
     Driver,
-    #[strum(to_string = "pool {name}")]
-    Pool { name: String },
-    #[strum(to_string = "pageable host memory")]
+    Pool(String),
     Pageable,
-    #[strum(to_string = "pinned host memory")]
     Pinned,
-}
-
-impl AllocationSource {
-    fn command(&self, name: &str, size: &str) -> String {
-        match self {
-            Self::Driver => format!("alloc {name} {size}"),
-            Self::Pool { name: pool } => format!("alloc {name} {size} pool={pool}"),
-            Self::Pageable => format!("host {name} {size}"),
-            Self::Pinned => format!("host {name} {size} pinned"),
-        }
-    }
-}
-
-/// The source or destination of a copy in the Transfer form: an existing buffer, or one to
-/// allocate.
-#[derive(Clone, strum::Display)]
-enum TransferEndpoint {
-    #[strum(to_string = "{name}")]
-    Existing { name: String },
-    #[strum(to_string = "new device memory")]
     NewDevice,
-    #[strum(to_string = "new pageable host memory")]
     NewPageable,
-    #[strum(to_string = "new pinned host memory")]
     NewPinned,
+    DefaultPool,
+    /// A kind of pool: its title, and the options of its `pool` command.
+    NewPool(&'static str, &'static str),
 }
 
-impl TransferEndpoint {
-    /// Returns the buffer's name. For a new buffer, it also appends the commands that allocate it.
-    fn prepare(&self, new_name: String, size: &str, commands: &mut Vec<String>) -> String {
+impl FieldChoice {
+    fn text(&self) -> String {
         match self {
-            Self::Existing { name } => return name.clone(),
-            Self::NewDevice => commands.push(AllocationSource::Driver.command(&new_name, size)),
-            Self::NewPinned => commands.push(AllocationSource::Pinned.command(&new_name, size)),
-            Self::NewPageable => {
-                commands.push(AllocationSource::Pageable.command(&new_name, size));
-                // Untouched pages would make the first copy measure page faults.
-                commands.push(format!("touch {new_name}"));
-            }
+            Self::Existing(name) => name.clone(),
+            Self::Driver => "the driver".into(),
+            Self::Pool(name) => format!("pool {name}"),
+            Self::Pageable => "pageable host memory".into(),
+            Self::Pinned => "pinned host memory".into(),
+            Self::NewDevice => "new device memory".into(),
+            Self::NewPageable => "new pageable host memory".into(),
+            Self::NewPinned => "new pinned host memory".into(),
+            Self::DefaultPool => "CUDA's default pool".into(),
+            Self::NewPool(title, _) => (*title).into(),
         }
-        new_name
+    }
+
+    /// Returns the commands that create the buffer or the pool, unless it exists already.
+    fn commands(&self, name: &str, size: &str) -> Option<String> {
+        Some(match self {
+            Self::Existing(_) => return None,
+            Self::Driver | Self::NewDevice => format!("alloc {name} {size}"),
+            Self::Pool(pool) => format!("alloc {name} {size} pool={pool}"),
+            Self::Pageable => format!("host {name} {size}"),
+            // Untouched pages would make the first copy measure page faults.
+            Self::NewPageable => format!("host {name} {size}; touch {name}"),
+            Self::Pinned | Self::NewPinned => format!("host {name} {size} pinned"),
+            Self::DefaultPool => format!("pool {DEFAULT}"),
+            Self::NewPool(_, options) => format!("pool {name}{options}"),
+        })
     }
 }
 
-/// A kind of pool that the New pool form can create.
-#[derive(Clone, Copy, strum::Display, VariantArray)]
-enum PoolChoice {
-    #[strum(to_string = "CUDA pool")]
-    Cuda,
-    #[strum(to_string = "CUDA's default pool")]
-    CudaDefault,
-    #[strum(to_string = "PyTorch cache")]
-    Torch,
-    #[strum(to_string = "PyTorch cache, expandable")]
-    TorchExpandable,
-    #[strum(to_string = "XLA BFC")]
-    Xla,
-    #[strum(to_string = "XLA pinned pool")]
-    XlaHost,
+/// One labelled input of a form. It takes free text, or else cycles through a list of choices.
+#[derive(Default)]
+pub struct FormField {
+    pub label: &'static str,
+    /// The explanation to show under the field, which may be empty.
+    pub hint: &'static str,
+    pub input: Input,
+    /// Whether the user has touched the text, which is otherwise a default that typing replaces.
+    is_edited: bool,
+    /// The choices, rotated so that the selected one is first. A text field has none.
+    choices: Vec<FieldChoice>,
 }
 
-impl PoolChoice {
-    fn command(self, name: &str) -> String {
-        match self {
-            Self::Cuda => format!("pool {name}"),
-            Self::CudaDefault => format!("pool {DEFAULT}"),
-            Self::Torch => format!("pool {name} kind=torch"),
-            Self::TorchExpandable => {
-                format!("pool {name} kind=torch conf=expandable_segments:True")
+fn text_field(label: &'static str, default: &str, hint: &'static str) -> FormField {
+    FormField { label, hint, input: default.into(), ..FormField::default() }
+}
+
+fn choice_field(label: &'static str, choices: Vec<FieldChoice>) -> FormField {
+    FormField { label, choices, ..FormField::default() }
+}
+
+impl FormField {
+    pub fn text(&self) -> String {
+        self.choices.first().map_or_else(|| self.input.value().into(), FieldChoice::text)
+    }
+
+    pub fn choice_count(&self) -> usize {
+        self.choices.len()
+    }
+
+    fn value(&self) -> &str {
+        self.input.value().trim()
+    }
+
+    fn commands(&self, name: &str, size: &str) -> Option<String> {
+        self.choices.first()?.commands(name, size)
+    }
+
+    /// Returns the text input for editing, if this is a text field. An untouched default is cleared
+    /// first.
+    pub(super) fn input_to_type_in(&mut self) -> Option<&mut Input> {
+        if !std::mem::replace(&mut self.is_edited, true) {
+            self.input.reset();
+        }
+        self.choices.is_empty().then_some(&mut self.input)
+    }
+
+    fn press(&mut self, key: KeyEvent) {
+        match key.code {
+            code if self.choices.is_empty() => {
+                // A character replaces the default, and any other key begins to edit it.
+                self.is_edited |= !matches!(code, KeyCode::Char(_));
+                if let Some(input) = self.input_to_type_in() {
+                    edit(input, key);
+                }
             }
-            Self::Xla => format!("pool {name} kind=xla"),
-            Self::XlaHost => format!("pool {name} kind=xla-host"),
+            KeyCode::Left | KeyCode::Up => self.choices.rotate_right(1),
+            KeyCode::Right | KeyCode::Down | KeyCode::Char(' ') => self.choices.rotate_left(1),
+            _ => {}
         }
     }
-}
-
-/// The fields of each kind of form.
-enum FormFields {
-    Alloc {
-        size: TextField,
-        from: ChoiceField<AllocationSource>,
-        name: TextField,
-    },
-    Free {
-        which: ChoiceField<String>,
-    },
-    Pool {
-        kind: ChoiceField<PoolChoice>,
-        name: TextField,
-        max: TextField,
-        keep: TextField,
-    },
-    Transfer {
-        from: ChoiceField<TransferEndpoint>,
-        to: ChoiceField<TransferEndpoint>,
-        size: TextField,
-    },
-    SaveScript {
-        file: TextField,
-    },
-    SaveScreen {
-        file: TextField,
-    },
 }
 
 /// The error from opening the Free form when nothing is allocated.
@@ -141,9 +145,11 @@ pub(super) struct NothingToFree;
 
 /// An open dialog form, with its fields, the focused field's index and any validation error.
 pub struct Form {
+    kind: FormKind,
+    pub title: &'static str,
+    pub fields: Vec<FormField>,
     pub focus: usize,
     pub problem: Option<String>,
-    fields: FormFields,
     /// The names to give a transfer's source and destination, if they have to be allocated.
     new_names: [String; 2],
 }
@@ -155,195 +161,126 @@ pub(super) fn default_size(moment: Option<Moment>) -> Bytes {
     part.map_or(GIB, |part| Bytes(1 << part.0.max(1).ilog2()))
 }
 
-/// Returns the names of the live objects of these classes, newest first.
-fn live_names_newest_first(
-    classes: &[NameKind],
-    scope: &ScriptScope,
-    moment: Option<Moment>,
-) -> Vec<String> {
+/// Returns a choice for each live object of these kinds, newest first.
+fn existing(kinds: &[NameKind], scope: &ScriptScope, moment: Option<Moment>) -> Vec<FieldChoice> {
     let Some(moment) = moment else { return Vec::new() };
-    let born: FastMap<&str, EventId> = moment
-        .objects()
-        .map(|alive| (moment.track.names.text(alive.object.name), alive.born))
-        .collect();
-    let mut names: Vec<_> = scope.live(classes).filter(|name| born.contains_key(name)).collect();
+    let name_of = |alive: Alive| (moment.track.names.text(alive.object.name), alive.born);
+    let born: FastMap<&str, EventId> = moment.objects().map(name_of).collect();
+    let mut names: Vec<_> = scope.live(kinds).filter(|name| born.contains_key(name)).collect();
     names.sort_by_key(|name| Reverse(born[name]));
-    names.into_iter().map(Into::into).collect()
+    names.into_iter().map(|name| FieldChoice::Existing(name.into())).collect()
 }
 
 /// Lists every allocation source, starting with `first_pool` if that pool exists.
-fn allocation_sources(scope: &ScriptScope, first_pool: Option<&str>) -> Vec<AllocationSource> {
-    let pool = |name: &str| AllocationSource::Pool { name: name.into() };
-    let mut supplies = vec![AllocationSource::Driver];
-    supplies.extend(scope.live(NameKind::POOLS).filter(|&name| name != DEFAULT).map(pool));
-    supplies.extend([pool(DEFAULT), AllocationSource::Pageable, AllocationSource::Pinned]);
-    let wanted = first_pool.map(pool);
-    if let Some(first) = supplies.iter().position(|supply| Some(supply) == wanted.as_ref()) {
-        supplies.rotate_left(first);
-    }
-    supplies
+fn allocation_sources(scope: &ScriptScope, first_pool: Option<&str>) -> Vec<FieldChoice> {
+    let pool = |name: &str| FieldChoice::Pool(name.into());
+    let mut sources = vec![FieldChoice::Driver];
+    sources.extend(scope.live(NameKind::POOLS).filter(|&name| name != DEFAULT).map(pool));
+    sources.extend([pool(DEFAULT), FieldChoice::Pageable, FieldChoice::Pinned]);
+    let first = first_pool.and_then(|name| sources.iter().position(|it| *it == pool(name)));
+    sources.rotate_left(first.unwrap_or(0));
+    sources
 }
 
 /// Builds the Transfer form's fields, which default to a host-to-device copy.
-fn transfer(scope: &ScriptScope, moment: Option<Moment>) -> FormFields {
-    let existing = |classes| -> Vec<TransferEndpoint> {
-        live_names_newest_first(classes, scope, moment)
-            .into_iter()
-            .map(|name| TransferEndpoint::Existing { name })
-            .collect()
-    };
-    let host = existing(&[NameKind::Pinned, NameKind::Pageable]);
-    let device = existing(&[NameKind::Device, NameKind::PoolBlock]);
-    let from = [
-        &host[..],
-        &[TransferEndpoint::NewPinned, TransferEndpoint::NewPageable, TransferEndpoint::NewDevice],
-        &device,
-    ]
-    .concat();
-    let to = [
-        &device[..],
-        &[TransferEndpoint::NewDevice, TransferEndpoint::NewPinned, TransferEndpoint::NewPageable],
-        &host,
-    ]
-    .concat();
-    FormFields::Transfer {
-        from: ChoiceField::new("from", from),
-        to: ChoiceField::new("to", to),
-        size: TextField::new("new size", "1GiB"),
-    }
+fn transfer(scope: &ScriptScope, moment: Option<Moment>) -> Vec<FormField> {
+    use FieldChoice::{NewDevice, NewPageable, NewPinned};
+    let host = existing(&[NameKind::Pinned, NameKind::Pageable], scope, moment);
+    let device = existing(&[NameKind::Device, NameKind::PoolBlock], scope, moment);
+    let from = [&host[..], &[NewPinned, NewPageable, NewDevice], &device].concat();
+    let to = [&device[..], &[NewDevice, NewPinned, NewPageable], &host].concat();
+    vec![choice_field("from", from), choice_field("to", to), text_field("new size", "1GiB", "")]
 }
 
 impl Form {
     /// `chosen_pool` is the pool of the row selected in the map. A command may run at the cursor or
     /// at the latest step, so default names are unused in both `scope` and `latest`.
     pub(super) fn new(
-        purpose: FormKind,
+        kind: FormKind,
         scope: &ScriptScope,
         latest: &ScriptScope,
         moment: Option<Moment>,
         chosen_pool: Option<&str>,
     ) -> Result<Self, NothingToFree> {
         let unused = |stem| ScriptScope::unused_in(&[scope, latest], stem);
-        let fields = match purpose {
-            FormKind::Alloc => FormFields::Alloc {
-                size: TextField::new("size", &default_size(moment).literal())
-                    .with_hint("as 512, 2MiB, 1.5G, or 30% of the GPU"),
-                from: ChoiceField::new("from", allocation_sources(scope, chosen_pool)),
-                name: TextField::new("name", &unused("a")),
+        let size = default_size(moment).literal();
+        let file = |default| vec![text_field("file", default, "")];
+        let (title, fields) = match kind {
+            FormKind::Alloc => (
+                "Allocate",
+                vec![
+                    text_field("size", &size, "as 512, 2MiB, 1.5G, or 30% of the GPU"),
+                    choice_field("from", allocation_sources(scope, chosen_pool)),
+                    text_field("name", &unused("a"), ""),
+                ],
+            ),
+            FormKind::Free => match existing(NameKind::FREEABLE, scope, moment) {
+                names if names.is_empty() => return Err(NothingToFree),
+                names => ("Free", vec![choice_field("which", names)]),
             },
-            FormKind::Free => {
-                let names = live_names_newest_first(NameKind::FREEABLE, scope, moment);
-                if names.is_empty() {
-                    return Err(NothingToFree);
-                }
-                FormFields::Free { which: ChoiceField::new("which", names) }
-            }
-            FormKind::Pool => FormFields::Pool {
-                kind: ChoiceField::new("kind", PoolChoice::VARIANTS.to_vec()),
-                name: TextField::new("name", &unused("p")),
-                max: TextField::new("max", "")
-                    .with_hint("the most that it may commit; empty for no cap"),
-                keep: TextField::new("keep", "")
-                    .with_hint("idle memory kept at a sync: a size, or all"),
-            },
-            FormKind::Transfer => transfer(scope, moment),
-            FormKind::SaveScript => {
-                FormFields::SaveScript { file: TextField::new("file", "steps.gpumem") }
-            }
-            FormKind::SaveScreen => {
-                FormFields::SaveScreen { file: TextField::new("file", "screen.svg") }
-            }
+            FormKind::Pool => (
+                "New pool",
+                vec![
+                    choice_field("kind", POOL_KINDS.into()),
+                    text_field("name", &unused("p"), ""),
+                    text_field("max", "", "the most that it may commit; empty for no cap"),
+                    text_field("keep", "", "idle memory kept at a sync: a size, or all"),
+                ],
+            ),
+            FormKind::Transfer => ("Transfer", transfer(scope, moment)),
+            FormKind::SaveScript => ("Save the steps as a script", file("steps.gpumem")),
+            FormKind::SaveScreen => ("Save the screen as SVG", file("screen.svg")),
         };
-        Ok(Self { focus: 0, problem: None, fields, new_names: ["from", "to"].map(unused) })
-    }
-
-    pub fn title(&self) -> &'static str {
-        match self.fields {
-            FormFields::Alloc { .. } => "Allocate",
-            FormFields::Free { .. } => "Free",
-            FormFields::Pool { .. } => "New pool",
-            FormFields::Transfer { .. } => "Transfer",
-            FormFields::SaveScript { .. } => "Save the steps as a script",
-            FormFields::SaveScreen { .. } => "Save the screen as SVG",
-        }
-    }
-
-    pub fn fields(&self) -> Vec<&dyn FormField> {
-        match &self.fields {
-            FormFields::Alloc { size, from, name } => vec![size, from, name],
-            FormFields::Free { which } => vec![which],
-            FormFields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
-            FormFields::Transfer { from, to, size } => vec![from, to, size],
-            FormFields::SaveScript { file } | FormFields::SaveScreen { file } => vec![file],
-        }
-    }
-
-    fn focused(&mut self) -> &mut dyn FormField {
-        let mut fields: Vec<&mut dyn FormField> = match &mut self.fields {
-            FormFields::Alloc { size, from, name } => vec![size, from, name],
-            FormFields::Free { which } => vec![which],
-            FormFields::Pool { kind, name, max, keep } => vec![kind, name, max, keep],
-            FormFields::Transfer { from, to, size } => vec![from, to, size],
-            FormFields::SaveScript { file } | FormFields::SaveScreen { file } => vec![file],
-        };
-        fields.swap_remove(self.focus)
-    }
-
-    pub(super) fn input_to_type_in(&mut self) -> Option<&mut Input> {
-        self.focused().input_to_type_in()
+        let new_names = ["from", "to"].map(unused);
+        Ok(Self { kind, title, fields, focus: 0, problem: None, new_names })
     }
 
     /// Returns the command that Enter will run, or `None` for a form that saves a file.
     pub fn command(&self) -> Option<String> {
-        if let OverlayChoice::Command(command) = self.choice() { Some(command) } else { None }
+        match (self.kind, &self.fields[..]) {
+            (FormKind::Alloc, [size, from, name]) => from.commands(name.value(), size.value()),
+            (FormKind::Free, [which]) => Some(format!("free {}", which.text())),
+            (FormKind::Pool, [kind, name, options @ ..]) => {
+                let given = options.iter().filter(|option| !option.value().is_empty());
+                let words = given.map(|option| format!(" {}={}", option.label, option.value()));
+                Some(kind.commands(name.value(), "")? + &String::from_iter(words))
+            }
+            (FormKind::Transfer, [from, to, size]) => {
+                let (mut setup, mut copy) = (String::new(), String::from("copy"));
+                for (end, new_name) in [from, to].into_iter().zip(&self.new_names) {
+                    let commands = end.commands(new_name, size.value());
+                    let name = if commands.is_some() { new_name.clone() } else { end.text() };
+                    setup.extend(commands.map(|commands| commands + "; "));
+                    copy += &format!(" {name}");
+                }
+                Some(setup + &copy)
+            }
+            _ => None,
+        }
     }
 
     fn choice(&self) -> OverlayChoice {
-        let command = match &self.fields {
-            FormFields::Alloc { size, from, name } => {
-                from.value().command(name.value(), size.value())
-            }
-            FormFields::Free { which } => format!("free {}", which.value()),
-            FormFields::Pool { kind, name, max, keep } => {
-                let mut command = kind.value().command(name.value());
-                for (option, value) in [("max", max.value()), ("keep", keep.value())] {
-                    if !value.is_empty() {
-                        command += &format!(" {option}={value}");
-                    }
-                }
-                command
-            }
-            FormFields::Transfer { from, to, size } => {
-                let mut commands = Vec::new();
-                let size = size.value();
-                let [new_from, new_to] = self.new_names.clone();
-                let from = from.value().prepare(new_from, size, &mut commands);
-                let to = to.value().prepare(new_to, size, &mut commands);
-                commands.push(format!("copy {from} {to}"));
-                commands.join("; ")
-            }
-            FormFields::SaveScript { file } => {
-                return OverlayChoice::SaveScript(file.value().into());
-            }
-            FormFields::SaveScreen { file } => {
-                return OverlayChoice::SaveScreen(file.value().into());
-            }
-        };
-        OverlayChoice::Command(command)
+        let file = self.fields[0].value().into();
+        match self.command() {
+            Some(command) => OverlayChoice::Command(command),
+            None if self.kind == FormKind::SaveScript => OverlayChoice::SaveScript(file),
+            None => OverlayChoice::SaveScreen(file),
+        }
     }
 
-    pub(super) fn press(&mut self, key: KeyEvent) -> OverlayReply {
+    /// Handles a key. Returns `None` while the form stays open.
+    pub(super) fn press(&mut self, key: KeyEvent) -> Option<OverlayChoice> {
         self.problem = None;
-        let count = self.fields().len();
-        let is_lone_choice = count == 1 && self.focused().choice_count() > 0;
+        let count = self.fields.len();
+        let is_lone_choice = count == 1 && self.fields[0].choice_count() > 0;
         match key.code {
-            KeyCode::Esc => return OverlayReply::Close,
-            KeyCode::Enter => return OverlayReply::Choose(self.choice()),
-            KeyCode::Down | KeyCode::Up if is_lone_choice => self.focused().press(key),
+            KeyCode::Esc => return Some(OverlayChoice::Close),
+            KeyCode::Enter => return Some(self.choice()),
+            KeyCode::Down | KeyCode::Up if is_lone_choice => self.fields[0].press(key),
             KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % count,
             KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + count - 1) % count,
-            _ => self.focused().press(key),
+            _ => self.fields[self.focus].press(key),
         }
-        OverlayReply::Stay
+        None
     }
 }

@@ -7,26 +7,13 @@ use std::sync::mpsc;
 
 use gpumem_formats::LoadProgress;
 
-use super::message::Effect;
-use super::outbox::AppOutbox;
+use super::message::{AppOutbox, Effect};
 
-/// How many events or live objects a computation has to process, which decides whether it needs a
-/// background job.
-#[derive(Clone, Copy)]
-pub(super) enum WorkSize {
-    Events(usize),
-    LiveObjects(usize),
-}
-
-impl WorkSize {
-    /// Whether the work takes about a frame's time at most, so that a key may wait for it.
-    pub(super) fn is_quick(self) -> bool {
-        match self {
-            Self::Events(count) => count <= 50_000,
-            Self::LiveObjects(count) => count <= 10_000,
-        }
-    }
-}
+/// Work on this many events takes about a frame's time at most, so a key may wait for it. More
+/// needs a background job.
+pub(super) const QUICK_EVENTS: usize = 50_000;
+/// The same limit for work on live objects.
+pub(super) const QUICK_OBJECTS: usize = 10_000;
 
 /// A background job in progress: its key, its cancellation handle and the channel for its result.
 struct RunningJob<K, T> {

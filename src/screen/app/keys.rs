@@ -2,11 +2,16 @@
 //! applies wins.
 
 use crossterm::event::KeyCode::{
-    self, BackTab, Backspace, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right,
-    Tab, Up,
+    self, BackTab, Backspace, Char, End, Left, PageDown, PageUp, Right,
 };
 use gpumem_sandbox::lessons::LessonPlayer;
 
+use super::action::UserAction::{
+    Back, CloseBranch, Compare, First, Focus, FocusProgram, Form, FreeSelected, Help, InvertTree,
+    JumpFitSize, Latest, Lesson, Lessons, Mark, Move, NextFailure, Open, Peak, Play, Prompt, Quit,
+    Regroup, Reset, Search, Select, SelectInMap, Sort, Step, StepFitSize, SwitchTrack, ToggleClock,
+    ToggleDisplay, Undo, ZoomIn, ZoomOut,
+};
 use super::action::{FormKind, LessonAction, UserAction};
 use super::program_terminal::ProgramTerminal;
 use super::state::App;
@@ -15,47 +20,90 @@ use super::view::{AppMode, View};
 /// The rows that PageUp and PageDown move by.
 const PAGE: isize = 10;
 
-/// The keys of a binding, each with its action.
+/// Keys, each with its action.
 type Keys = &'static [(KeyCode, UserAction)];
 
-/// Whether a key binding appears in the footer, and with which word.
-#[derive(Clone, Copy)]
-enum FooterLabel {
-    Absent,
-    /// Appears if there is room.
-    Shown(&'static str),
+/// When a key binding appears in the footer.
+#[derive(Clone, Copy, PartialEq)]
+enum InFooter {
+    Never,
+    IfRoom,
     /// Appears except during a lesson, where the key would lead the learner away from it.
-    OutsideLessons(&'static str),
+    OutsideLessons,
     /// Appears however narrow the screen is.
-    Essential(&'static str),
+    Always,
 }
 
 /// One entry of the key table: its keys and actions, its help text, and the condition under which
 /// it applies.
 pub struct KeyBinding {
+    /// The names of the main keys, separated by spaces.
     pub label: &'static str,
     pub help: &'static str,
-    /// Each key with its action. The keys named in `label` come first, in the same order.
-    keys: Keys,
-    footer: FooterLabel,
+    /// The action of each key in `label`, in the same order.
+    actions: &'static [UserAction],
+    /// The keys that work too, but that `label` does not name.
+    aliases: Keys,
+    footer: (InFooter, &'static str),
     when: fn(&App) -> bool,
 }
 
-const fn bind(label: &'static str, help: &'static str, keys: Keys) -> KeyBinding {
-    KeyBinding { label, help, keys, footer: FooterLabel::Absent, when: |_| true }
+const fn bind(
+    label: &'static str,
+    help: &'static str,
+    actions: &'static [UserAction],
+) -> KeyBinding {
+    KeyBinding { label, help, actions, aliases: &[], footer: (InFooter::Never, ""), when: |_| true }
+}
+
+/// Returns the key that a word of a binding's label names.
+fn key_named(name: &str) -> KeyCode {
+    match name {
+        "Space" => Char(' '),
+        "Enter" => KeyCode::Enter,
+        "Esc" => KeyCode::Esc,
+        "Tab" => KeyCode::Tab,
+        "Bksp" => Backspace,
+        "Home" => KeyCode::Home,
+        "PgUp" => PageUp,
+        "←" => Left,
+        "→" => Right,
+        "↑" => KeyCode::Up,
+        "↓" => KeyCode::Down,
+        _ => name.parse().map_or(KeyCode::Null, Char),
+    }
 }
 
 impl KeyBinding {
-    const fn footer(self, footer: FooterLabel) -> Self {
-        Self { footer, ..self }
+    const fn also(self, aliases: Keys) -> Self {
+        Self { aliases, ..self }
+    }
+
+    /// Lists the binding in the footer with this word, if there is room.
+    const fn footer(self, word: &'static str) -> Self {
+        Self { footer: (InFooter::IfRoom, word), ..self }
+    }
+
+    const fn outside_lessons(self, word: &'static str) -> Self {
+        Self { footer: (InFooter::OutsideLessons, word), ..self }
+    }
+
+    const fn essential(self, word: &'static str) -> Self {
+        Self { footer: (InFooter::Always, word), ..self }
     }
 
     const fn when(self, when: fn(&App) -> bool) -> Self {
         Self { when, ..self }
     }
 
+    /// Returns each main key's name with its action.
+    fn named(&self) -> impl Iterator<Item = (&'static str, UserAction)> {
+        self.label.split(' ').zip(self.actions.iter().copied())
+    }
+
     fn action(&self, code: KeyCode) -> Option<UserAction> {
-        self.keys.iter().find(|(key, _)| *key == code).map(|&(_, action)| action)
+        let main = self.named().map(|(name, action)| (key_named(name), action));
+        main.chain(self.aliases.iter().copied()).find(|it| it.0 == code).map(|(_, action)| action)
     }
 }
 
@@ -68,7 +116,7 @@ fn teaching(app: &App) -> bool {
 }
 
 fn has_time(app: &App) -> bool {
-    app.track().is_some_and(|track| track.info.covers.has_time())
+    app.covers().has_time()
 }
 
 /// Whether the screen shows a trace or a file, where the main task is to find the OOM and the peak.
@@ -100,228 +148,131 @@ fn in_fit(app: &App) -> bool {
     app.view == View::WhatIf && app.fit.is_some()
 }
 
-const ADVANCE: UserAction = UserAction::Lesson(LessonAction::Advance);
-const RETREAT: UserAction = UserAction::Lesson(LessonAction::Retreat);
-const MOVE: Keys = &[
-    (Left, UserAction::Move(-1)),
-    (Right, UserAction::Move(1)),
-    (Char('h'), UserAction::Move(-1)),
-    (Char('l'), UserAction::Move(1)),
-];
-const SELECT: Keys = &[
-    (Up, UserAction::Select(-1)),
-    (Down, UserAction::Select(1)),
-    (Char('k'), UserAction::Select(-1)),
-    (Char('j'), UserAction::Select(1)),
-    (PageUp, UserAction::Select(-PAGE)),
-    (PageDown, UserAction::Select(PAGE)),
-];
-const ZOOM: Keys = &[
-    (Char('+'), UserAction::ZoomIn),
-    (Char('-'), UserAction::ZoomOut),
-    (Char('='), UserAction::ZoomIn),
-];
-const LEAP: Keys = &[
-    (Char('-'), UserAction::JumpFitSize(-1)),
-    (Char('+'), UserAction::JumpFitSize(1)),
-    (Char('='), UserAction::JumpFitSize(1)),
-];
+const ADVANCE: UserAction = Lesson(LessonAction::Advance);
+const RETREAT: UserAction = Lesson(LessonAction::Retreat);
+const RESIZE: &[UserAction] = &[StepFitSize(-1), StepFitSize(1)];
+const SWITCH: &[UserAction] = &[ToggleDisplay];
+const MARK: KeyBinding = bind("m", "mark a moment to compare with", &[Mark]);
+const REGROUP: KeyBinding = bind("g", "regroup: by role, site, pool…", &[Regroup]);
+const PLAY: KeyBinding = bind("Space", "play or pause", &[Play]);
 
-const SWITCH: Keys = &[(Char('s'), UserAction::ToggleDisplay)];
+const fn select(help: &'static str) -> KeyBinding {
+    bind("↑ ↓", help, &[Select(-1), Select(1)]).also(&[
+        (Char('k'), Select(-1)),
+        (Char('j'), Select(1)),
+        (PageUp, Select(-PAGE)),
+        (PageDown, Select(PAGE)),
+    ])
+}
 
-const MARK: KeyBinding =
-    bind("m", "mark a moment to compare with", &[(Char('m'), UserAction::Mark)]);
-const REGROUP: KeyBinding =
-    bind("g", "regroup: by role, site, pool…", &[(Char('g'), UserAction::Regroup)]);
+const fn zoom(help: &'static str) -> KeyBinding {
+    bind("+ -", help, &[ZoomIn, ZoomOut]).also(&[(Char('='), ZoomIn)])
+}
 
 const BINDINGS: &[KeyBinding] = &[
-    bind(
-        "Space",
-        "go on; also PageDown and →",
-        &[(Char(' '), ADVANCE), (PageDown, ADVANCE), (Right, ADVANCE)],
-    )
-    .footer(FooterLabel::Shown("next"))
-    .when(teaching),
-    bind(
-        "PgUp",
-        "go back; also Backspace, ←",
-        &[(PageUp, RETREAT), (Backspace, RETREAT), (Left, RETREAT)],
-    )
-    .footer(FooterLabel::Shown("back"))
-    .when(teaching),
-    bind("s", "show the task's solution", &[(Char('s'), UserAction::Lesson(LessonAction::Solve))])
-        .footer(FooterLabel::Shown("solution"))
+    bind("Space", "go on; also PageDown and →", &[ADVANCE])
+        .also(&[(PageDown, ADVANCE), (Right, ADVANCE)])
+        .footer("next")
+        .when(teaching),
+    bind("PgUp", "go back; also Backspace, ←", &[RETREAT])
+        .also(&[(Backspace, RETREAT), (Left, RETREAT)])
+        .footer("back")
+        .when(teaching),
+    bind("s", "show the task's solution", &[Lesson(LessonAction::Solve)])
+        .footer("solution")
         .when(|app| app.lesson.player().is_some_and(LessonPlayer::is_task)),
-    bind(
-        "r",
-        "return to the lesson's path",
-        &[(Char('r'), UserAction::Lesson(LessonAction::Rejoin))],
-    )
-    .footer(FooterLabel::Shown("return"))
-    .when(|app| app.lesson.player().is_some_and(|player| player.has_diverged)),
-    bind("P", "let the lesson play by itself", &[(Char('P'), UserAction::Play)]).when(teaching),
-    bind(":", "type a command of your own", &[(Char(':'), UserAction::Prompt)])
-        .footer(FooterLabel::Shown("try it"))
+    bind("r", "return to the lesson's path", &[Lesson(LessonAction::Rejoin)])
+        .footer("return")
+        .when(|app| app.lesson.player().is_some_and(|player| player.has_diverged)),
+    bind("P", "let the lesson play by itself", &[Play]).when(teaching),
+    bind(":", "type a command of your own", &[Prompt])
+        .footer("try it")
         .when(|app| teaching(app) && exploring(app)),
-    bind(
-        "← →",
-        "a smaller, a larger size",
-        &[(Left, UserAction::StepFitSize(-1)), (Right, UserAction::StepFitSize(1))],
-    )
-    .footer(FooterLabel::Shown("size"))
-    .when(in_fit),
-    bind("- +", "a tenth smaller, larger", LEAP)
-        .footer(FooterLabel::Shown("by a tenth"))
+    bind("← →", "a smaller, a larger size", RESIZE).footer("size").when(in_fit),
+    bind("- +", "a tenth smaller, larger", &[JumpFitSize(-1), JumpFitSize(1)])
+        .also(&[(Char('='), JumpFitSize(1))])
+        .footer("by a tenth")
         .when(in_fit),
-    bind(
-        "< >",
-        "a smaller, a larger size",
-        &[(Char('<'), UserAction::StepFitSize(-1)), (Char('>'), UserAction::StepFitSize(1))],
-    )
-    .footer(FooterLabel::Shown("size"))
-    .when(|app| app.fit.is_some() && !in_fit(app)),
-    bind("↑ ↓", "choose a rank; also k j", SELECT)
-        .footer(FooterLabel::Shown("choose"))
+    bind("< >", "a smaller, a larger size", RESIZE)
+        .footer("size")
+        .when(|app| app.fit.is_some() && !in_fit(app)),
+    select("choose a rank; also k j").footer("choose").when(in_ranks),
+    bind("Enter", "open it at its failure or its peak", &[Open]).footer("open").when(in_ranks),
+    bind("d", "compare it with the marked or a usual one", &[Compare])
+        .footer("compare")
         .when(in_ranks),
-    bind("Enter", "open it at its failure or its peak", &[(Enter, UserAction::Open)])
-        .footer(FooterLabel::Shown("open"))
-        .when(in_ranks),
-    bind("d", "compare it with the marked or a usual one", &[(Char('d'), UserAction::Compare)])
-        .footer(FooterLabel::Shown("compare"))
-        .when(in_ranks),
-    MARK.footer(FooterLabel::Shown("mark")).when(in_ranks),
-    bind("Enter", "open or close; a block's stack", &[(Enter, UserAction::Open)])
-        .footer(FooterLabel::Shown("open"))
-        .when(in_tree),
-    bind("Bksp", "close the branch and go up", &[(Backspace, UserAction::CloseBranch)])
-        .when(in_tree),
-    REGROUP.footer(FooterLabel::Shown("regroup")).when(|app| in_tree(app) && has_owners(app)),
-    bind("v", "callee first or caller first", &[(Char('v'), UserAction::InvertTree)])
-        .footer(FooterLabel::Shown("invert"))
-        .when(in_tree),
-    bind("o", "order: size, count, age, name", &[(Char('o'), UserAction::Sort)])
-        .footer(FooterLabel::Shown("sort"))
-        .when(in_tree),
-    bind("/", "show only what has this text", &[(Char('/'), UserAction::Search)])
-        .footer(FooterLabel::Shown("find"))
-        .when(in_tree),
-    MARK.footer(FooterLabel::Shown("mark")).when(|app| in_tree(app) && has_time(app)),
-    bind(
-        "← →",
-        "choose a piece; h l move in time",
-        &[(Left, UserAction::SelectInMap(-1)), (Right, UserAction::SelectInMap(1))],
-    )
-    .footer(FooterLabel::Shown("choose"))
-    .when(in_map_picture),
-    bind("+ -", "zoom; Esc shows all again", ZOOM)
-        .footer(FooterLabel::Shown("zoom"))
-        .when(|app| matches!(app.view, View::Map | View::Timeline) || in_monitor(app)),
-    bind("s", "the map as a table", SWITCH)
-        .footer(FooterLabel::Shown("table"))
+    MARK.footer("mark").when(in_ranks),
+    bind("Enter", "open or close; a block's stack", &[Open]).footer("open").when(in_tree),
+    bind("Bksp", "close the branch and go up", &[CloseBranch]).when(in_tree),
+    REGROUP.footer("regroup").when(|app| in_tree(app) && has_owners(app)),
+    bind("v", "callee first or caller first", &[InvertTree]).footer("invert").when(in_tree),
+    bind("o", "order: size, count, age, name", &[Sort]).footer("sort").when(in_tree),
+    bind("/", "show only what has this text", &[Search]).footer("find").when(in_tree),
+    MARK.footer("mark").when(|app| in_tree(app) && has_time(app)),
+    bind("← →", "choose a piece; h l move in time", &[SelectInMap(-1), SelectInMap(1)])
+        .footer("choose")
         .when(in_map_picture),
-    bind("s", "the map as a picture", SWITCH)
-        .footer(FooterLabel::Shown("picture"))
-        .when(|app| app.view == View::Map),
+    zoom("zoom; Esc shows all again")
+        .footer("zoom")
+        .when(|app| matches!(app.view, View::Map | View::Timeline) || in_monitor(app)),
+    bind("s", "the map as a table", SWITCH).footer("table").when(in_map_picture),
+    bind("s", "the map as a picture", SWITCH).footer("picture").when(|app| app.view == View::Map),
     bind("s", "owners stacked over time", SWITCH)
-        .footer(FooterLabel::Shown("stacked"))
+        .footer("stacked")
         .when(|app| app.view == View::Timeline && app.timeline.shows_placement),
     bind("s", "addresses over time", SWITCH)
-        .footer(FooterLabel::Shown("addresses"))
+        .footer("addresses")
         .when(|app| app.view == View::Timeline && has_owners(app)),
-    bind("g", "by process, user or command", &[(Char('g'), UserAction::Regroup)])
-        .footer(FooterLabel::Shown("regroup"))
-        .when(in_monitor),
-    bind("a", "allocate", &[(Char('a'), UserAction::Form(FormKind::Alloc))])
-        .footer(FooterLabel::OutsideLessons("alloc"))
+    bind("g", "by process, user or command", &[Regroup]).footer("regroup").when(in_monitor),
+    bind("a", "allocate", &[Form(FormKind::Alloc)]).outside_lessons("alloc").when(exploring),
+    bind("f", "free", &[Form(FormKind::Free)]).outside_lessons("free").when(exploring),
+    bind("p", "make a pool", &[Form(FormKind::Pool)]).outside_lessons("pool").when(exploring),
+    bind("t", "time a transfer", &[Form(FormKind::Transfer)])
+        .outside_lessons("transfer")
         .when(exploring),
-    bind("f", "free", &[(Char('f'), UserAction::Form(FormKind::Free))])
-        .footer(FooterLabel::OutsideLessons("free"))
-        .when(exploring),
-    bind("p", "make a pool", &[(Char('p'), UserAction::Form(FormKind::Pool))])
-        .footer(FooterLabel::OutsideLessons("pool"))
-        .when(exploring),
-    bind("t", "time a transfer", &[(Char('t'), UserAction::Form(FormKind::Transfer))])
-        .footer(FooterLabel::OutsideLessons("transfer"))
-        .when(exploring),
-    bind(":", "type a command; Tab completes", &[(Char(':'), UserAction::Prompt)])
-        .footer(FooterLabel::Shown("command"))
+    bind(":", "type a command; Tab completes", &[Prompt])
+        .footer("command")
         .when(|app| exploring(app) && !teaching(app)),
-    bind("i", "type to it, until Ctrl-]", &[(Char('i'), UserAction::FocusProgram)])
-        .footer(FooterLabel::Shown("input"))
+    bind("i", "type to it, until Ctrl-]", &[FocusProgram])
+        .footer("input")
         .when(|app| app.program.as_ref().is_some_and(ProgramTerminal::is_running)),
-    bind("Enter", "watch the chosen process", &[(Enter, UserAction::Open)])
-        .footer(FooterLabel::Shown("watch"))
+    bind("Enter", "watch the chosen process", &[Open])
+        .footer("watch")
         .when(|app| app.mode == AppMode::Watch && app.view == View::Processes),
-    bind(
-        "[ ]",
-        "step back, forward",
-        &[(Char('['), UserAction::Step(-1)), (Char(']'), UserAction::Step(1))],
-    )
-    .footer(FooterLabel::OutsideLessons("step"))
-    .when(has_time),
-    bind("← →", "move in time; also h l", MOVE).when(has_time),
-    bind(
-        "Home",
-        "first; End is the latest",
-        &[(Home, UserAction::First), (End, UserAction::Latest)],
-    )
-    .when(has_time),
-    bind("Space", "play or pause", &[(Char(' '), UserAction::Play)])
-        .footer(FooterLabel::Shown("play"))
-        .when(|app| {
-            has_time(app) && !teaching(app) && (!exploring(app) || app.sandbox.has_script())
-        }),
-    bind("Space", "play or pause", &[(Char(' '), UserAction::Play)])
-        .when(|app| exploring(app) && !teaching(app) && !app.sandbox.has_script()),
-    bind("!", "next failure", &[(Char('!'), UserAction::NextFailure)])
-        .footer(FooterLabel::Shown("failure"))
-        .when(investigating),
-    bind("^", "peak", &[(Char('^'), UserAction::Peak)])
-        .footer(FooterLabel::Shown("peak"))
-        .when(investigating),
-    bind(
-        "! ^",
-        "next failure, peak",
-        &[(Char('!'), UserAction::NextFailure), (Char('^'), UserAction::Peak)],
-    )
-    .when(exploring),
-    REGROUP.footer(FooterLabel::Shown("regroup")).when(|app| has_owners(app) && !exploring(app)),
+    bind("[ ]", "step back, forward", &[Step(-1), Step(1)]).outside_lessons("step").when(has_time),
+    bind("← →", "move in time; also h l", &[Move(-1), Move(1)])
+        .also(&[(Char('h'), Move(-1)), (Char('l'), Move(1))])
+        .when(has_time),
+    bind("Home", "first; End is the latest", &[First]).also(&[(End, Latest)]).when(has_time),
+    PLAY.footer("play").when(|app| {
+        has_time(app) && !teaching(app) && (!exploring(app) || app.sandbox.has_script())
+    }),
+    PLAY.when(|app| exploring(app) && !teaching(app) && !app.sandbox.has_script()),
+    bind("!", "next failure", &[NextFailure]).footer("failure").when(investigating),
+    bind("^", "peak", &[Peak]).footer("peak").when(investigating),
+    bind("! ^", "next failure, peak", &[NextFailure, Peak]).when(exploring),
+    REGROUP.footer("regroup").when(|app| has_owners(app) && !exploring(app)),
     REGROUP.when(has_owners),
     MARK.when(has_time),
-    bind("c", "timeline by step or by clock", &[(Char('c'), UserAction::ToggleClock)])
-        .when(has_time),
-    bind("↑ ↓", "choose or scroll; also k j", SELECT),
-    bind("Enter", "details and commands", &[(Enter, UserAction::Open)]),
-    bind("+ -", "zoom the panel in focus", ZOOM).when(|app| app.view == View::Overview),
+    bind("c", "timeline by step or by clock", &[ToggleClock]).when(has_time),
+    select("choose or scroll; also k j"),
+    bind("Enter", "details and commands", &[Open]),
+    zoom("zoom the panel in focus").when(|app| app.view == View::Overview),
     bind("s", "that panel's other form", SWITCH).when(|app| app.view == View::Overview),
-    bind("/", "find a name, site or address", &[(Char('/'), UserAction::Search)]),
-    bind(
-        "Tab",
-        "next panel or view; or 1…9",
-        &[(Tab, UserAction::Focus(1)), (BackTab, UserAction::Focus(-1))],
-    ),
-    bind("Esc", "go back", &[(Esc, UserAction::Back)]),
-    bind(
-        "< >",
-        "earlier, later run or process",
-        &[(Char('<'), UserAction::SwitchTrack(-1)), (Char('>'), UserAction::SwitchTrack(1))],
-    )
-    .when(|app| app.history.tracks.len() > 1),
-    bind("u", "undo the last command", &[(Char('u'), UserAction::Undo)])
-        .footer(FooterLabel::OutsideLessons("undo"))
-        .when(exploring),
-    bind("R", "reset: a fresh process", &[(Char('R'), UserAction::Reset)]).when(exploring),
-    bind("x", "free or destroy the chosen row", &[(Char('x'), UserAction::FreeSelected)])
-        .when(exploring),
-    bind("w", "save the steps as a script", &[(Char('w'), UserAction::Form(FormKind::SaveScript))])
+    bind("/", "find a name, site or address", &[Search]),
+    bind("Tab", "next panel or view; or 1…9", &[Focus(1)]).also(&[(BackTab, Focus(-1))]),
+    bind("Esc", "go back", &[Back]),
+    bind("< >", "earlier, later run or process", &[SwitchTrack(-1), SwitchTrack(1)])
+        .when(|app| app.history.tracks.len() > 1),
+    bind("u", "undo the last command", &[Undo]).outside_lessons("undo").when(exploring),
+    bind("R", "reset: a fresh process", &[Reset]).when(exploring),
+    bind("x", "free or destroy the chosen row", &[FreeSelected]).when(exploring),
+    bind("w", "save the steps as a script", &[Form(FormKind::SaveScript)])
         .when(|app| app.track().is_some_and(|track| track.step_count() > 0)),
-    bind("S", "save the screen as SVG", &[(Char('S'), UserAction::Form(FormKind::SaveScreen))]),
-    bind("L", "lessons", &[(Char('L'), UserAction::Lessons)])
-        .footer(FooterLabel::Shown("lessons"))
-        .when(|app| exploring(app) || teaching(app)),
-    bind("?", "this help", &[(Char('?'), UserAction::Help)]).footer(FooterLabel::Essential("help")),
-    bind("q", "quit; Ctrl-Z suspends", &[(Char('q'), UserAction::Quit)])
-        .footer(FooterLabel::Essential("quit")),
+    bind("S", "save the screen as SVG", &[Form(FormKind::SaveScreen)]),
+    bind("L", "lessons", &[Lessons]).footer("lessons").when(|app| exploring(app) || teaching(app)),
+    bind("?", "this help", &[Help]).essential("help"),
+    bind("q", "quit; Ctrl-Z suspends", &[Quit]).essential("quit"),
 ];
 
 fn applicable(app: &App) -> impl Iterator<Item = &'static KeyBinding> {
@@ -332,7 +283,7 @@ pub(super) fn action_for(app: &App, code: KeyCode) -> Option<UserAction> {
     if let Char(digit @ '1'..='9') = code
         && app.lesson.player().is_some_and(LessonPlayer::is_asking)
     {
-        return Some(UserAction::Lesson(LessonAction::Answer(digit as usize - '1' as usize)));
+        return Some(Lesson(LessonAction::Answer(digit as usize - '1' as usize)));
     }
     match View::ALL.into_iter().find(|&(digit, ..)| Char(digit) == code) {
         Some((_, view, _)) => Some(UserAction::View(view)),
@@ -344,7 +295,7 @@ pub(super) fn action_for(app: &App, code: KeyCode) -> Option<UserAction> {
 pub fn available(app: &App) -> Vec<&'static KeyBinding> {
     let mut shown: Vec<&KeyBinding> = Vec::new();
     for binding in applicable(app) {
-        let (main_key, _) = binding.keys[0];
+        let main_key = key_named(binding.label.split(' ').next().unwrap_or_default());
         if shown.iter().all(|earlier| earlier.action(main_key).is_none()) {
             shown.push(binding);
         }
@@ -363,16 +314,11 @@ pub struct KeyHint {
 
 pub fn hints(app: &App) -> Vec<KeyHint> {
     let hint = |binding: &KeyBinding| {
-        let word = match binding.footer {
-            FooterLabel::Absent => return None,
-            FooterLabel::OutsideLessons(_) if teaching(app) => return None,
-            FooterLabel::Shown(word)
-            | FooterLabel::OutsideLessons(word)
-            | FooterLabel::Essential(word) => word,
-        };
-        let is_essential = matches!(binding.footer, FooterLabel::Essential(_));
-        let actions = binding.keys.iter().map(|&(_, action)| action);
-        Some(KeyHint { keys: binding.label.split(' ').zip(actions).collect(), word, is_essential })
+        let (place, word) = binding.footer;
+        let is_hidden =
+            place == InFooter::Never || (place == InFooter::OutsideLessons && teaching(app));
+        let is_essential = place == InFooter::Always;
+        (!is_hidden).then(|| KeyHint { keys: binding.named().collect(), word, is_essential })
     };
     available(app).into_iter().filter_map(hint).collect()
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use gpumem_core::model::FitReport;
 use gpumem_core::store::History;
 use gpumem_formats::script::{ScriptError, ScriptLine, parse_line};
@@ -11,7 +12,7 @@ use gpumem_sandbox::lessons::{COURSE, LessonPlayer, SlidePhase, built_in_recordi
 use super::action::LessonAction;
 use super::menu::Menu;
 use super::message::NamedGpu;
-use super::presentation::DisplayOptions;
+
 use super::reply::{LessonRequest, OverlayChoice};
 use super::sandbox_client::INITIAL_MACHINE;
 
@@ -37,8 +38,8 @@ pub(super) enum LessonStart {
 pub struct LessonState {
     player: Option<LessonPlayer>,
     /// The lesson to start once the sandbox is ready.
-    first: Option<Result<LessonRequest, ScriptError>>,
-    gpu: Option<NamedGpu>,
+    pub(super) first: Option<Result<LessonRequest, ScriptError>>,
+    pub(super) gpu: Option<NamedGpu>,
     keeps_machine: bool,
 }
 
@@ -88,17 +89,17 @@ impl LessonState {
         self.player.is_some()
     }
 
-    pub(super) fn display_options(&self) -> DisplayOptions<'_> {
-        let Some(player) = self.player() else { return DisplayOptions::FULL };
-        let slide = player.slide();
+    /// Returns the objects and pools to highlight instead of those that have just changed.
+    pub fn highlighted_names(&self) -> &[String] {
+        self.player().map_or(&[], |player| &player.slide().light)
+    }
+
+    /// Whether the lesson forces the highlight on recent changes on or off. Outside a lesson, it
+    /// shows briefly.
+    pub fn highlights_changes(&self) -> Option<bool> {
+        let player = self.player()?;
         let has_acted = player.phase == SlidePhase::After || player.has_diverged;
-        DisplayOptions {
-            highlights_changes: Some(has_acted && player.lesson.recording.is_none()),
-            highlighted_names: &slide.light,
-            monitor_period: slide.monitor,
-            only_lane: slide.lane,
-            ..DisplayOptions::GUIDED
-        }
+        Some(has_acted && player.lesson.recording.is_none())
     }
 
     pub(super) fn course_menu(&self) -> Menu {
@@ -115,23 +116,13 @@ impl LessonState {
         menu
     }
 
-    /// Notes that the sandbox has started, and returns the lesson that was waiting for it.
-    pub(super) fn become_ready(
-        &mut self,
-        gpu: Option<NamedGpu>,
-    ) -> Option<Result<LessonRequest, ScriptError>> {
-        self.gpu = gpu;
-        self.first.take()
-    }
-
     /// Lessons run on their own simulated machine, unless a GPU was asked for by name.
     pub(super) fn begin(&mut self, request: LessonRequest) -> anyhow::Result<LessonStart> {
         let gpu = self.gpu.filter(|_| request.may_use_gpu);
         let lesson = *if gpu.is_some() { &request.on_gpu } else { &request.simulated }.clone();
         if let Some(name) = &lesson.recording {
             let load = |name: &str| {
-                built_in_recording(name)
-                    .ok_or_else(|| anyhow::anyhow!("`{name}` has not been read"))
+                built_in_recording(name).ok_or_else(|| anyhow!("`{name}` has not been read"))
             };
             let history = request.recording.map_or_else(|| load(name).map(Arc::new), Ok)?;
             let fit = match (request.fit, &lesson.fit_spec) {
@@ -139,7 +130,7 @@ impl LessonState {
                 (fit, _) => fit,
             };
             let player = LessonPlayer::on_recording(lesson, &history, fit, request.step)
-                .map_err(|mistake| anyhow::anyhow!("line {mistake}"))?;
+                .map_err(|mistake| anyhow!("line {mistake}"))?;
             self.player = Some(player);
             return Ok(LessonStart::OnRecording(history));
         }
@@ -194,10 +185,7 @@ impl LessonState {
     /// Tells the lesson that a batch has ended, with all its lines run if `whole`. Returns whether
     /// the lesson was waiting for it.
     pub(super) fn finish(&mut self, history: &History, whole: bool) -> bool {
-        let Some(player) = self.player.as_mut().filter(|player| player.is_busy()) else {
-            return false;
-        };
-        player.finished(history, whole);
-        true
+        let waiting = self.player.as_mut().filter(|player| player.is_busy());
+        waiting.map(|player| player.finished(history, whole)).is_some()
     }
 }

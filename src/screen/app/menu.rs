@@ -6,7 +6,7 @@ use gpumem_formats::script::ScriptLine;
 use super::map::{MapRow, MapRowKind};
 use super::message::SaveRequest;
 use super::object_commands::ObjectCommand;
-use super::reply::{OverlayChoice, OverlayReply};
+use super::reply::OverlayChoice;
 use super::sandbox_client::RunFrom;
 
 /// One choice in a menu, with its key and its label.
@@ -41,10 +41,8 @@ impl Menu {
         if !matches!(row.kind, MapRowKind::Holes { .. }) {
             menu.add('+', "zoom to it", OverlayChoice::ZoomIn);
         }
-        for (ObjectCommand { text, is_incomplete: needs_more_words, .. }, key) in
-            offers.into_iter().zip('1'..)
-        {
-            if needs_more_words {
+        for (ObjectCommand { text, is_incomplete, .. }, key) in offers.into_iter().zip('1'..) {
+            if is_incomplete {
                 menu.add(key, format!("{text} …"), OverlayChoice::OpenPrompt(format!("{text} ")));
             } else {
                 menu.add(key, text.clone(), OverlayChoice::Command(text));
@@ -65,23 +63,17 @@ impl Menu {
     pub(super) fn overwrite(saving: SaveRequest) -> Self {
         let question = format!("{} exists.", saving.path.display());
         let mut menu = Self::new("Overwrite it?", Some(question));
-        menu.add('n', "leave it", OverlayChoice::Nothing);
-        menu.add(
-            'y',
-            "overwrite it",
-            OverlayChoice::Save(SaveRequest { may_overwrite: true, ..saving }),
-        );
+        menu.add('n', "leave it", OverlayChoice::Close);
+        let confirmed = SaveRequest { may_overwrite: true, ..saving };
+        menu.add('y', "overwrite it", OverlayChoice::Save(confirmed));
         menu
     }
 
     pub(super) fn where_to_run(text: &str) -> Self {
         let mut menu = Self::new("The cursor is in the past", Some(format!("`{text}`")));
         let from = |start| OverlayChoice::Typed(text.into(), start);
-        menu.add(
-            'b',
-            "branch: replay up to here in a fresh process, then run it",
-            from(RunFrom::Branch),
-        );
+        let branch = "branch: replay up to here in a fresh process, then run it";
+        menu.add('b', branch, from(RunFrom::Branch));
         menu.add('l', "run it at the latest step instead", from(RunFrom::Latest));
         menu
     }
@@ -96,22 +88,17 @@ impl Menu {
         self.items.iter().any(|item| matches!(item.choice, OverlayChoice::Decline))
     }
 
-    pub(super) fn press(&mut self, code: KeyCode) -> OverlayReply {
-        let choose = |item: &MenuItem| OverlayReply::Choose(item.choice.clone());
+    /// Handles a key. Returns `None` while the menu stays open.
+    pub(super) fn press(&mut self, code: KeyCode) -> Option<OverlayChoice> {
+        let choose = |item: &MenuItem| item.choice.clone();
         if let Some(item) = self.items.iter().find(|item| KeyCode::Char(item.key) == code) {
-            return choose(item);
+            return Some(choose(item));
         }
+        let dismissal =
+            if self.is_confirmation() { OverlayChoice::Decline } else { OverlayChoice::Close };
         match code {
-            KeyCode::Enter => {
-                return self.items.get(self.selected).map_or(OverlayReply::Close, choose);
-            }
-            KeyCode::Esc | KeyCode::Char('q') => {
-                return if self.is_confirmation() {
-                    OverlayReply::Choose(OverlayChoice::Decline)
-                } else {
-                    OverlayReply::Close
-                };
-            }
+            KeyCode::Enter => return Some(self.items.get(self.selected).map_or(dismissal, choose)),
+            KeyCode::Esc | KeyCode::Char('q') => return Some(dismissal),
             KeyCode::Down | KeyCode::Tab | KeyCode::Char('j') => {
                 self.selected = (self.selected + 1) % self.items.len().max(1);
             }
@@ -120,6 +107,6 @@ impl Menu {
             }
             _ => {}
         }
-        OverlayReply::Stay
+        None
     }
 }

@@ -1,4 +1,4 @@
-//! The app's inputs (`Message`) and the side effects that it requests (`Effect`).
+//! The app's inputs (`AppMessage`), and its outputs: side effects (`Effect`) and notices.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -149,4 +149,26 @@ pub enum Effect {
     ResizeOutput(u16, u16),
     Suspend,
     Quit,
+}
+
+/// The effects that the app has requested while handling a message, and the notice to show.
+#[derive(Default)]
+pub struct AppOutbox {
+    pub(super) effects: Vec<Effect>,
+    /// The current notice, which stays until the next key.
+    pub notice: Option<Notice>,
+}
+
+impl AppOutbox {
+    pub(super) fn inform(&mut self, text: impl Into<String>) {
+        self.notice = Some(Notice { text: text.into(), is_problem: false });
+    }
+
+    pub(super) fn show_error(&mut self, problem: impl ToString) {
+        self.notice = Some(Notice::problem(problem));
+    }
+
+    pub(super) fn push(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
 }

@@ -2,36 +2,28 @@
 //! pages.
 
 use anyhow::{Result, ensure};
-use crossterm::event::{KeyCode, KeyEvent};
+use crossterm::event::KeyCode;
 use gpumem_core::model::text;
-use gpumem_formats::script::{self, ScriptScope};
+use gpumem_formats::script;
 use tui_input::InputRequest;
 
 use super::form::Form;
-use super::form_field::MAX_INPUT_BYTES;
 use super::menu::Menu;
-use super::prompt::Prompt;
-use super::reply::OverlayReply;
+use super::prompt::{MAX_INPUT_BYTES, Prompt};
+use super::reply::OverlayChoice;
 
 /// How many rows a key scrolls a page by: half of what the smallest screen shows.
 const STRIDE: usize = 4;
 
-/// The scroll offset of an overlay's page. It is clamped after drawing, when the page's length is
-/// known.
-#[derive(Clone, Copy, Default)]
-pub struct Scroll {
-    pub top: usize,
-}
-
-impl Scroll {
-    fn press(&mut self, code: KeyCode) -> OverlayReply {
-        self.top = match code {
-            KeyCode::Down | KeyCode::PageDown | KeyCode::Char('j' | ' ') => self.top + STRIDE,
-            KeyCode::Up | KeyCode::PageUp | KeyCode::Char('k') => self.top.saturating_sub(STRIDE),
-            _ => return OverlayReply::Close,
-        };
-        OverlayReply::Stay
-    }
+/// Scrolls a page whose first visible row is `top`, or closes it for any other key. The offset is
+/// clamped after drawing, when the page's length is known.
+pub(super) fn scroll(top: &mut usize, code: KeyCode) -> Option<OverlayChoice> {
+    *top = match code {
+        KeyCode::Down | KeyCode::PageDown | KeyCode::Char('j' | ' ') => *top + STRIDE,
+        KeyCode::Up | KeyCode::PageUp | KeyCode::Char('k') => top.saturating_sub(STRIDE),
+        _ => return Some(OverlayChoice::Close),
+    };
+    None
 }
 
 /// A dialog or prompt that is drawn over the view and takes the keyboard while it is open.
@@ -39,28 +31,14 @@ pub enum Overlay {
     Prompt(Prompt),
     Form(Box<Form>),
     Menu(Menu),
-    Help(Scroll),
-    /// The details and the whole stack of the block that is selected in the tree.
-    Block(Scroll),
+    /// The help, with its scroll offset.
+    Help(usize),
+    /// The details and the whole stack of the block that is selected in the tree, with their scroll
+    /// offset.
+    Block(usize),
 }
 
 impl Overlay {
-    /// Handles a key. The prompt recalls the `earlier` commands, and completes the names in
-    /// `scope`.
-    pub(super) fn press(
-        &mut self,
-        key: KeyEvent,
-        earlier: &[String],
-        scope: impl FnOnce() -> ScriptScope,
-    ) -> OverlayReply {
-        match self {
-            Self::Prompt(prompt) => prompt.press(key, earlier, scope),
-            Self::Form(form) => form.press(key),
-            Self::Menu(menu) => menu.press(key.code),
-            Self::Help(scroll) | Self::Block(scroll) => scroll.press(key.code),
-        }
-    }
-
     /// Returns the place for a validation error, if this overlay can show one.
     pub(super) fn problem(&mut self) -> Option<&mut Option<String>> {
         match self {
@@ -74,7 +52,7 @@ impl Overlay {
     pub(super) fn paste(&mut self, pasted: &str) -> Result<()> {
         let input = match self {
             Self::Prompt(prompt) => Some(&mut prompt.input),
-            Self::Form(form) => form.input_to_type_in(),
+            Self::Form(form) => form.fields[form.focus].input_to_type_in(),
             Self::Menu(_) | Self::Help(_) | Self::Block(_) => None,
         };
         let Some(input) = input else { return Ok(()) };

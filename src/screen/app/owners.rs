@@ -7,8 +7,8 @@ use gpumem_analysis::query::{Grouping, OwnerBands, TrackAnalysis};
 use gpumem_core::model::EventId;
 use gpumem_core::store::{History, Track};
 
-use super::job::{JobSlot, WorkSize};
-use super::outbox::AppOutbox;
+use super::job::{JobSlot, QUICK_EVENTS};
+use super::message::AppOutbox;
 
 /// The current grouping (by role, site, pool and so on), and the cached indexes that give each
 /// block its owner and colour.
@@ -65,19 +65,19 @@ impl OwnerState {
     pub(super) fn regroup(
         &mut self,
         track: &Track,
-        track_number: usize,
-        shares_its_gpu: bool,
+        number: usize,
+        shares_gpu: bool,
     ) -> Vec<Grouping> {
-        let Some(analysis) = self.analysis(track_number) else { return Vec::new() };
+        let Some(analysis) = self.analysis(number) else { return Vec::new() };
         if self.offered.0 != track.end() {
             self.offered = (track.end(), Grouping::offered(track, analysis));
         }
         let mut offered = self.offered.1.clone();
-        offered.retain(|&grouping| shares_its_gpu || grouping != Grouping::Process);
+        offered.retain(|&grouping| shares_gpu || grouping != Grouping::Process);
         let present = self.pending_grouping().unwrap_or(self.grouping());
         let later = offered.iter().skip_while(|&&grouping| grouping != present);
         self.chosen = later.skip(1).chain(&offered).next().copied();
-        if WorkSize::Events(track.events_in_memory()).is_quick() {
+        if track.events_in_memory() <= QUICK_EVENTS {
             self.bands = None;
         }
         offered
@@ -86,10 +86,7 @@ impl OwnerState {
     /// Starts a background job if the chosen grouping is not the one shown. The job reads every
     /// event, and the old colours stay until it ends.
     pub(super) fn start_regrouping(&mut self, history: &Arc<History>, outbox: &mut AppOutbox) {
-        let Some((track, shown)) = self.bands.as_ref().map(|(track, it)| (*track, it.grouping))
-        else {
-            return;
-        };
+        let Some((track, OwnerBands { grouping: shown, .. })) = self.bands else { return };
         let due = self.chosen.filter(|chosen| *chosen != shown && self.offered.1.contains(chosen));
         if let Some((grouping, analysis)) = due.zip(self.shared_analysis(track)) {
             let history = Arc::clone(history);
@@ -133,59 +130,45 @@ impl OwnerState {
         self.generation += 1;
     }
 
-    pub(super) fn update_analysis(&mut self, track: &Track, track_number: usize) {
-        if self.analysis(track_number).is_none_or(|analysis| analysis.is_outdated(track)) {
-            self.analyses.insert(track_number, Arc::new(TrackAnalysis::of(track)));
-            self.bands.take_if(|(of, _)| *of == track_number);
+    pub(super) fn update_analysis(&mut self, track: &Track, number: usize) {
+        if self.analysis(number).is_none_or(|analysis| analysis.is_outdated(track)) {
+            self.analyses.insert(number, Arc::new(TrackAnalysis::of(track)));
+            self.bands.take_if(|(of, _)| *of == number);
             self.generation += 1;
         }
     }
 
-    pub(super) fn refresh(
-        &mut self,
-        history: &History,
-        track_number: usize,
-        marked: Option<usize>,
-    ) {
-        let Some(track) = history.tracks.get(track_number) else { return };
-        self.analyses.retain(|&of, _| of == track_number || Some(of) == marked);
-        self.update_analysis(track, track_number);
+    pub(super) fn refresh(&mut self, history: &History, number: usize, marked: Option<usize>) {
+        let Some(track) = history.tracks.get(number) else { return };
+        self.analyses.retain(|&of, _| of == number || Some(of) == marked);
+        self.update_analysis(track, number);
         if let Some(marked) = marked
             && let Some(track) = history.tracks.get(marked)
         {
             self.update_analysis(track, marked);
         }
-        let analysis = &self.analyses[&track_number];
+        let analysis = &self.analyses[&number];
         match &mut self.bands {
-            Some((of, bands)) if *of == track_number => bands.catch_up(track, analysis),
+            Some((of, bands)) if *of == number => bands.catch_up(track, analysis),
             _ => {
                 let offered = Grouping::offered(track, analysis);
-                let chosen = self.chosen.filter(|chosen| offered.contains(chosen));
-                self.bands = Some((
-                    track_number,
-                    OwnerBands::of(track, analysis, chosen.unwrap_or(offered[0])),
-                ));
+                let grouping = self.chosen.filter(|it| offered.contains(it)).unwrap_or(offered[0]);
+                self.bands = Some((number, OwnerBands::of(track, analysis, grouping)));
                 self.offered = (track.end(), offered);
                 self.generation += 1;
             }
         }
-        self.refresh_marked_bands(history, marked.filter(|&marked| marked != track_number));
+        self.refresh_marked_bands(history, marked.filter(|&marked| marked != number));
     }
 
     fn refresh_marked_bands(&mut self, history: &History, marked: Option<usize>) {
         self.marked_bands
             .take_if(|(of, edition, _)| (Some(*of), *edition) != (marked, self.generation));
-        let Some((track_number, track)) =
-            marked.and_then(|track_number| Some((track_number, history.tracks.get(track_number)?)))
-        else {
-            return;
-        };
-        let Some((analysis, (_, shown))) =
-            self.analyses.get(&track_number).zip(self.bands.as_ref())
-        else {
-            return;
-        };
-        let made = || (track_number, self.generation, shown.for_other_track(track, analysis));
+        let Some(number) = marked else { return };
+        let Some(track) = history.tracks.get(number) else { return };
+        let Some(analysis) = self.analyses.get(&number) else { return };
+        let Some((_, shown)) = &self.bands else { return };
+        let made = || (number, self.generation, shown.for_other_track(track, analysis));
         self.marked_bands.get_or_insert_with(made).2.catch_up(track, analysis);
     }
 }

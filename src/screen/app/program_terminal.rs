@@ -30,11 +30,8 @@ fn side(cells: u16) -> NonZeroU16 {
 
 impl ProgramTerminal {
     pub fn new(rows: u16, columns: u16) -> Self {
-        Self {
-            terminal: vt100::Parser::new(side(rows), side(columns), SCROLLBACK),
-            status: None,
-            has_keyboard: false,
-        }
+        let terminal = vt100::Parser::new(side(rows), side(columns), SCROLLBACK);
+        Self { terminal, status: None, has_keyboard: false }
     }
 
     pub fn is_running(&self) -> bool {
@@ -53,13 +50,9 @@ impl ProgramTerminal {
     /// Forwards a key to the program, except Ctrl-], which returns the keyboard to the screen.
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Effect> {
         // Terminals send Ctrl-] as Ctrl-5.
-        if key.modifiers.contains(KeyModifiers::CONTROL)
-            && matches!(key.code, KeyCode::Char(']' | '5'))
-        {
-            self.has_keyboard = false;
-            return None;
-        }
-        Some(Effect::WriteToProgram(bytes_for(key)))
+        let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        self.has_keyboard = !(with_control && matches!(key.code, KeyCode::Char(']' | '5')));
+        self.has_keyboard.then(|| Effect::WriteToProgram(bytes_for(key)))
     }
 
     pub(super) fn resize(&mut self, rows: u16, columns: u16) -> Effect {

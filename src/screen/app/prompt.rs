@@ -1,11 +1,22 @@
 //! The input line at the bottom of the screen, for a command or a search.
 
-use crossterm::event::{KeyCode, KeyEvent};
+use crossterm::event::{Event, KeyCode, KeyEvent};
 use gpumem_formats::script::{self, ScriptScope};
 use tui_input::Input;
+use tui_input::backend::crossterm::EventHandler;
 
-use super::form_field::edit;
-use super::reply::{OverlayChoice, OverlayReply};
+use super::reply::OverlayChoice;
+
+/// The longest text that can be entered. It allows a few commands, but not a script pasted by
+/// mistake.
+pub(super) const MAX_INPUT_BYTES: usize = 4000;
+
+/// Applies a key to a text input, unless it would add a character beyond `MAX_INPUT_BYTES`.
+pub(super) fn edit(input: &mut Input, key: KeyEvent) {
+    if input.value().len() < MAX_INPUT_BYTES || !matches!(key.code, KeyCode::Char(_)) {
+        input.handle_event(&Event::Key(key));
+    }
+}
 
 /// The input line for a sandbox command or a search. Commands have history and Tab completion.
 #[derive(Default)]
@@ -28,29 +39,29 @@ impl Prompt {
         Self { is_search: true, ..Self::default() }
     }
 
+    /// Handles a key, and returns `None` while the prompt stays open. It recalls the `earlier`
+    /// commands, and completes the names in `scope`.
     pub(super) fn press(
         &mut self,
         key: KeyEvent,
         earlier: &[String],
         scope: impl FnOnce() -> ScriptScope,
-    ) -> OverlayReply {
+    ) -> Option<OverlayChoice> {
         self.problem = None;
         self.candidates.clear();
         let text = self.input.value().trim();
         match key.code {
-            KeyCode::Esc => return OverlayReply::Close,
-            KeyCode::Enter if text.is_empty() => return OverlayReply::Close,
-            KeyCode::Enter if self.is_search => {
-                return OverlayReply::Choose(OverlayChoice::Search(text.into()));
-            }
-            KeyCode::Enter => return OverlayReply::Choose(OverlayChoice::Command(text.into())),
+            KeyCode::Esc => return Some(OverlayChoice::Close),
+            KeyCode::Enter if text.is_empty() => return Some(OverlayChoice::Close),
+            KeyCode::Enter if self.is_search => return Some(OverlayChoice::Search(text.into())),
+            KeyCode::Enter => return Some(OverlayChoice::Command(text.into())),
             _ if self.is_search => edit(&mut self.input, key),
             KeyCode::Tab => self.complete(&scope()),
             KeyCode::Up => self.recall(earlier, self.recalled + 1),
             KeyCode::Down => self.recall(earlier, self.recalled.saturating_sub(1)),
             _ => edit(&mut self.input, key),
         }
-        OverlayReply::Stay
+        None
     }
 
     fn recall(&mut self, earlier: &[String], back: usize) {
@@ -62,11 +73,9 @@ impl Prompt {
         let line = self.input.value();
         let candidates = script::complete(line, scope);
         let Some(first) = candidates.first() else { return };
-        let shared = first
-            .char_indices()
-            .map(|(at, c)| &first[..at + c.len_utf8()])
-            .rfind(|start| candidates.iter().all(|other| other.starts_with(start)))
-            .unwrap_or_default();
+        let mut prefixes = first.char_indices().map(|(at, c)| &first[..at + c.len_utf8()]);
+        let is_shared = |prefix: &&str| candidates.iter().all(|other| other.starts_with(prefix));
+        let shared = prefixes.rfind(is_shared).unwrap_or_default();
         let before_word = &line[..line.rfind([' ', ';']).map_or(0, |at| at + 1)];
         let space = if candidates.len() == 1 && !shared.ends_with(['=', ':']) { " " } else { "" };
         self.input = format!("{before_word}{shared}{space}").into();

@@ -16,12 +16,12 @@ const NOTABLE_PINNED_DIVISOR: u64 = 4;
 
 fn counts_against(memory: MemoryKind, bound: CapacityKind) -> bool {
     match bound {
-        CapacityKind::Gpu | CapacityKind::InReach | CapacityKind::Limit => {
-            memory == MemoryKind::Device
-        }
         CapacityKind::Pinned => memory == MemoryKind::Pinned,
         CapacityKind::Host => memory != MemoryKind::Device,
         CapacityKind::Addresses => true,
+        CapacityKind::Gpu | CapacityKind::InReach | CapacityKind::Limit => {
+            memory == MemoryKind::Device
+        }
     }
 }
 
@@ -30,7 +30,7 @@ impl App {
     /// scales stay fixed as the cursor moves, unless a lesson hides the future.
     pub fn peak_totals(&self) -> Totals {
         let Some(track) = self.track() else { return Totals::default() };
-        let is_secret = self.display_options().hides_future && track.info.covers.steps;
+        let is_secret = self.hides_future() && track.info.covers.advances_by_command();
         let whole = track.highest_up_to(if is_secret { self.position() } else { track.end() });
         whole.zip(track.totals_at(self.position()), Ord::max)
     }
@@ -76,16 +76,15 @@ impl App {
         let Some(moment) = self.moment() else { return false };
         let covers = moment.track.info.covers;
         let highest = self.peak_totals();
+        // Where the user made each allocation, none of them is incidental.
+        let is_deliberate = covers.has_user_names();
 
         match measure {
             LaneKind::Device | LaneKind::Monitor => true,
             LaneKind::Others => !covers.blocks,
             LaneKind::Pinned => {
-                let least = if covers.steps {
-                    Bytes::ZERO
-                } else {
-                    highest.committed / NOTABLE_PINNED_DIVISOR
-                };
+                let usual = highest.committed / NOTABLE_PINNED_DIVISOR;
+                let least = if is_deliberate { Bytes::ZERO } else { usual };
                 self.has_run_out_of(CapacityKind::Pinned)
                     || self.is_growing(measure)
                     || highest.pinned > least
@@ -94,14 +93,14 @@ impl App {
                 self.has_run_out_of(CapacityKind::Host)
                     || self.is_growing(measure)
                     || !covers.blocks
-                    || (covers.steps && highest.host > highest.pinned)
+                    || (is_deliberate && highest.host > highest.pinned)
             }
             LaneKind::Addresses => {
                 let expected = (highest.committed + highest.host) * 2 + DRIVER_ADDRESS_SPACE;
                 self.has_run_out_of(CapacityKind::Addresses)
                     || moment.reading().address_limit.is_some()
                     || small_space(moment.track).is_some()
-                    || (covers.steps && highest.reserved > expected)
+                    || (is_deliberate && highest.reserved > expected)
             }
         }
     }

@@ -10,16 +10,8 @@ use gpumem_sandbox::lessons::Lesson;
 use super::message::SaveRequest;
 use super::sandbox_client::RunFrom;
 
-/// What happens to an overlay after a key: it stays open, closes, or submits a choice.
-pub(super) enum OverlayReply {
-    Stay,
-    Close,
-    /// Carries out the choice and closes the overlay, unless that fails with an error that the
-    /// overlay can show.
-    Choose(OverlayChoice),
-}
-
-/// What the user submitted in a prompt, a form or a menu.
+/// What the user submitted in a prompt, a form or a menu. The overlay then closes, unless carrying
+/// out the choice fails with an error that the overlay can show.
 #[derive(Clone)]
 pub(super) enum OverlayChoice {
     Command(String),
@@ -33,7 +25,7 @@ pub(super) enum OverlayChoice {
     Confirm(Vec<ScriptLine>),
     Decline,
     Save(SaveRequest),
-    Nothing,
+    Close,
     ZoomIn,
     Lesson(LessonRequest),
     LeaveLesson,
@@ -57,8 +49,8 @@ impl LessonRequest {
     /// Parsing reads the profiles that the lesson names, so a lesson from a file is parsed before
     /// the screen opens.
     pub fn new(text: &str, step: usize) -> Result<Self, ScriptError> {
-        let (simulated, on_gpu) =
-            (Lesson::parse(text, false)?.into(), Lesson::parse(text, true)?.into());
+        let simulated = Lesson::parse(text, false)?.into();
+        let on_gpu = Lesson::parse(text, true)?.into();
         Ok(Self { simulated, on_gpu, step, may_use_gpu: true, recording: None, fit: None })
     }
 }

@@ -25,10 +25,8 @@ pub fn run_batch(
         }
         let is_allowed = always_yes || (is_first && confirmed);
         if let Some(question) = session.warning_to_confirm(line).filter(|_| !is_allowed) {
-            return send(AppMessage::NeedsConfirmation {
-                question,
-                lines: lines[index..].to_vec(),
-            });
+            let lines = lines[index..].to_vec();
+            return send(AppMessage::NeedsConfirmation { question, lines });
         }
         let before = latest_step(session);
         let result = session.run(line, true);

@@ -8,17 +8,15 @@ use gpumem_core::model::text;
 use gpumem_core::store::{History, Track};
 use gpumem_formats::script::{self, Command, RestartOptions, ScriptLine};
 
-use super::command_log::{CommandLog, ExecutedLine, with_restart};
-use super::cursor::Cursor;
-use super::message::{CommandBatch, Effect};
-use super::outbox::AppOutbox;
+use super::command_log::{CommandLog, with_restart};
+use super::message::{AppOutbox, CommandBatch, Effect};
 
 /// How many typed commands ↑ can recall.
 const REMEMBERED_COMMANDS: usize = 500;
 /// The profile name in `restart sim=off`, which returns to the machine that the session began with.
 pub(super) const INITIAL_MACHINE: &str = "off";
 pub(super) const WAIT: &str = "Wait for the running command, or press R.";
-const STARTING: &str = "the sandbox is still starting";
+pub(super) const STARTING: &str = "the sandbox is still starting";
 
 /// The state in which a typed command runs: the latest one, or the one at the cursor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,14 +32,16 @@ pub(super) enum RunFrom {
 pub struct SandboxClient {
     /// The `restart` line that makes a saved script use the simulator that the user asked for.
     pub machine: Option<ScriptLine>,
-    is_ready: bool,
-    fallback: Option<String>,
+    pub(super) is_ready: bool,
+    /// Why the simulator is in use, if the user did not ask for it.
+    pub fallback_reason: Option<String>,
     /// The last command of each batch that has been sent and has not finished.
     running: VecDeque<ScriptLine>,
-    log: CommandLog,
-    typed: Vec<String>,
+    pub(super) log: CommandLog,
+    /// The commands that the user has typed, oldest first.
+    pub(super) typed: Vec<String>,
     /// The lines of an opened script. The first `sent` of them have been sent.
-    script: Vec<ScriptLine>,
+    pub(super) script: Vec<ScriptLine>,
     sent: usize,
 }
 
@@ -50,11 +50,6 @@ fn is_expectation(line: &ScriptLine) -> bool {
 }
 
 impl SandboxClient {
-    /// Explains why the simulator is in use, if the user did not ask for it.
-    pub fn fallback_reason(&self) -> Option<&str> {
-        self.fallback.as_deref()
-    }
-
     /// Returns the last command of the batch that is running now.
     pub fn running(&self) -> Option<&ScriptLine> {
         self.running.front()
@@ -69,34 +64,12 @@ impl SandboxClient {
         !self.remaining_script().is_empty()
     }
 
-    pub(super) fn is_ready(&self) -> bool {
-        self.is_ready
-    }
-
     pub(super) fn is_busy(&self) -> bool {
         !self.running.is_empty()
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.is_ready && !self.is_busy()
-    }
-
-    pub(super) fn log(&self) -> &CommandLog {
-        &self.log
-    }
-
-    /// Returns the commands that the user has typed, oldest first.
-    pub(super) fn typed_history(&self) -> &[String] {
-        &self.typed
-    }
-
-    pub(super) fn become_ready(&mut self, fallback: Option<String>) {
-        self.is_ready = true;
-        self.fallback = fallback;
-    }
-
-    pub(super) fn open_script(&mut self, lines: Vec<ScriptLine>) {
-        self.script = lines;
     }
 
     pub(super) fn send(&mut self, batch: CommandBatch, outbox: &mut AppOutbox) {
@@ -107,28 +80,18 @@ impl SandboxClient {
         }
     }
 
-    pub(super) fn log_executed(&mut self, ran: Vec<ExecutedLine>) {
-        self.log.extend(ran);
-    }
-
     pub(super) fn finish_batch(&mut self) {
         self.running.pop_front();
     }
 
-    /// Checks typed text against the names defined at the cursor, and adds it to the prompt's
-    /// history.
-    pub(super) fn validate_typed(
-        &mut self,
-        text: &str,
-        cursor: &Cursor,
-        history: &History,
-    ) -> Result<()> {
+    /// Checks typed text against the names defined after a track's first `steps` steps, and adds it
+    /// to the prompt's history.
+    pub(super) fn validate_typed(&mut self, text: &str, track: usize, steps: usize) -> Result<()> {
         if !self.is_ready {
             bail!(STARTING);
         }
         if !self.is_busy() {
-            let mut scope =
-                self.log.scope_with_failed(cursor.track_number(), cursor.steps_done(history));
+            let mut scope = self.log.scope_with_failed(track, steps);
             script::parse_script(text, &mut scope).map_err(|mistake| anyhow!(mistake.message))?;
         }
         self.typed.retain(|earlier| earlier != text);
@@ -144,16 +107,10 @@ impl SandboxClient {
         &self,
         text: &str,
         start: RunFrom,
-        cursor: &Cursor,
-        history: &History,
+        (track, steps): (usize, usize),
     ) -> Result<Vec<ScriptLine>> {
-        let Some(last) = history.tracks.last() else { bail!(STARTING) };
-        let (track, steps) = match start {
-            RunFrom::Latest => (history.tracks.len() - 1, last.step_count()),
-            RunFrom::Branch => (cursor.track_number(), cursor.steps_done(history)),
-        };
-        let typed = match script::parse_script(text, &mut self.log.scope_with_failed(track, steps))
-        {
+        let mut scope = self.log.scope_with_failed(track, steps);
+        let typed = match script::parse_script(text, &mut scope) {
             Ok(typed) => typed,
             // Queued commands may define the missing names, so only the sandbox can check them.
             Err(mistake) if self.is_busy() => script::statements(text)
@@ -163,10 +120,8 @@ impl SandboxClient {
             Err(mistake) => bail!(mistake.message),
         };
         let has_begun = self.running.back().map_or(steps > 1, |queued| !queued.is_restart());
-        let mut lines = match start {
-            RunFrom::Latest => Vec::new(),
-            RunFrom::Branch => self.log.lines(track, steps),
-        };
+        let mut lines =
+            if start == RunFrom::Branch { self.log.lines(track, steps) } else { Vec::new() };
         lines.extend(script::with_implied(typed, has_begun));
         Ok(lines)
     }
@@ -209,13 +164,9 @@ impl SandboxClient {
         if keeps_machine || !self.log.has_switched_machine() {
             return ScriptLine::restart();
         }
-        let options =
-            RestartOptions { profile: Some(INITIAL_MACHINE.into()), ..RestartOptions::default() };
-        ScriptLine {
-            text: format!("restart sim={INITIAL_MACHINE}"),
-            number: 0,
-            command: Command::Restart(options),
-        }
+        let profile = Some(INITIAL_MACHINE.into());
+        let command = Command::Restart(RestartOptions { profile, ..RestartOptions::default() });
+        ScriptLine { text: format!("restart sim={INITIAL_MACHINE}"), number: 0, command }
     }
 
     /// Takes the next `count` lines of the script at most. Returns none unless the sandbox is idle.

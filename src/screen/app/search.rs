@@ -7,7 +7,7 @@ use gpumem_core::model::{Address, Object};
 use gpumem_core::store::Moment;
 
 /// How well an object matches a search. Better matches sort first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum MatchQuality {
     /// The whole name matches, or the object is the innermost one at the address.
     Close,
@@ -18,9 +18,8 @@ enum MatchQuality {
 pub(super) fn find(moment: Moment, query: &str) -> Option<Object> {
     let names = &moment.track.names;
     let words = query.to_lowercase();
-    let address = words
-        .strip_prefix("0x")
-        .and_then(|digits| u64::from_str_radix(&digits.replace('_', ""), 16).ok());
+    let digits = words.strip_prefix("0x").map(|digits| digits.replace('_', ""));
+    let address = digits.and_then(|digits| u64::from_str_radix(&digits, 16).ok());
     let fit = |object: &Object| {
         if let Some(address) = address {
             let fit =
@@ -41,5 +40,5 @@ pub(super) fn find(moment: Moment, query: &str) -> Option<Object> {
         let rank = (fit(alive.object)?, Reverse(alive.object.size), alive.born);
         Some((rank, alive.object))
     });
-    found.min_by(|(one, _), (other, _)| one.cmp(other)).map(|(_, object)| *object)
+    found.min_by_key(|&(rank, _)| rank).map(|(_, object)| *object)
 }

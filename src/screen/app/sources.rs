@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use gpumem_analysis::query::SourceLocation;
 
 use super::job::JobSlot;
-use super::outbox::AppOutbox;
+use super::message::AppOutbox;
 
 /// A cache of the source files that stack frames refer to, read in the background.
 #[derive(Default)]

@@ -7,7 +7,8 @@ use gpumem_analysis::diagnose::OomDiagnosis;
 use gpumem_analysis::query::compare::PeakComparison;
 use gpumem_analysis::query::{self, BarSlice, OtherProcess, OwnerBands, TrackAnalysis};
 use gpumem_core::model::{
-    Bytes, EventId, GpuInventory, MemoryAccount, Oom, OomCoverage, RankTable, Time, UsagePart,
+    Bytes, Coverage, EventId, GpuInventory, MemoryAccount, Oom, OomCoverage, RankTable, Time,
+    UsagePart,
 };
 use gpumem_core::store::{Alive, History, Moment, Track};
 use gpumem_formats::script::ScriptScope;
@@ -15,23 +16,21 @@ use gpumem_formats::script::ScriptScope;
 use super::cursor::{Cursor, CursorStop, stop_of};
 use super::detail_loader::DetailLoader;
 use super::diagnosis::DiagnosisCache;
-use super::fit_state::FitState;
-use super::job::WorkSize;
+use super::job::{QUICK_EVENTS, QUICK_OBJECTS};
 use super::lesson_state::LessonState;
 use super::map::MapState;
+use super::message::AppOutbox;
 use super::monitor::MonitorState;
-use super::outbox::AppOutbox;
 use super::overlay::Overlay;
 use super::owners::OwnerState;
 use super::playback::Playback;
-use super::presentation::DisplayOptions;
 use super::program_terminal::ProgramTerminal;
-use super::sandbox_client::SandboxClient;
+use super::sandbox_client::{RunFrom, SandboxClient};
 use super::sources::SourceFiles;
 use super::timeline::{TimelineExtent, TimelineState};
 use super::tree::TreeState;
 use super::view::{AppMode, View};
-use super::what_if::WhatIfState;
+use super::what_if::{FitState, WhatIfState};
 
 /// Events kept of all the live tracks before the older half is evicted: about 150 MiB.
 pub const LIVE_EVENTS: usize = 2_000_000;
@@ -46,9 +45,7 @@ pub(super) fn live_history(mode: AppMode) -> History {
     match mode {
         AppMode::Explore => History::default(),
         AppMode::Follow => History::shared(LIVE_EVENTS, MIN_FOLLOWED_EVENTS),
-        AppMode::Replay | AppMode::Watch | AppMode::Run => {
-            History::shared(LIVE_EVENTS, MIN_TRACED_EVENTS)
-        }
+        _ => History::shared(LIVE_EVENTS, MIN_TRACED_EVENTS),
     }
 }
 
@@ -63,36 +60,37 @@ pub struct BlockRef<'a> {
 
 /// All state of the terminal interface. `update` changes it in response to messages, and `ui` draws
 /// it.
+#[derive(Default)]
 pub struct App {
-    pub mode: AppMode,
+    pub(crate) mode: AppMode,
     pub view: View,
     /// The selected row of a list view, or the first visible row of a scrolling one.
     pub row: usize,
     /// The bytes read so far and the total, while a file loads.
     pub loading: Option<(Bytes, Option<Bytes>)>,
     /// Whether NVML has stopped answering.
-    pub is_nvml_stale: bool,
+    pub(crate) is_nvml_stale: bool,
 
     pub history: Arc<History>,
     /// The sandbox's history, set aside while a lesson shows a recording.
     pub(super) sandbox_history: Option<Arc<History>>,
-    pub cursor: Cursor,
-    pub detail_loader: DetailLoader,
+    pub(crate) cursor: Cursor,
+    pub(crate) detail_loader: DetailLoader,
     pub playback: Playback,
-    pub timeline: TimelineState,
+    pub(crate) timeline: TimelineState,
     pub map: MapState,
-    pub monitor: MonitorState,
-    pub owners: OwnerState,
-    pub tree: TreeState,
+    pub(crate) monitor: MonitorState,
+    pub(crate) owners: OwnerState,
+    pub(crate) tree: TreeState,
     /// The overview's tree of owners and call sites. Sorting, searching or expanding `tree` does
     /// not affect it.
-    pub overview_tree: TreeState,
-    pub sources: SourceFiles,
-    pub diagnosis: DiagnosisCache,
-    pub what_if: WhatIfState,
-    pub fit: Option<FitState>,
+    pub(crate) overview_tree: TreeState,
+    pub(crate) sources: SourceFiles,
+    pub(crate) diagnosis: DiagnosisCache,
+    pub(crate) what_if: WhatIfState,
+    pub(crate) fit: Option<FitState>,
     /// The comparison of the history's two tracks, if the screen was opened by `compare`.
-    pub comparison: Option<PeakComparison>,
+    pub(crate) comparison: Option<PeakComparison>,
     pub overlay: Option<Overlay>,
     pub sandbox: SandboxClient,
     pub lesson: LessonState,
@@ -102,36 +100,10 @@ pub struct App {
 
 impl App {
     pub fn new(mode: AppMode) -> Self {
-        let mut timeline = TimelineState::default();
-        timeline.set_by_clock(matches!(mode, AppMode::Watch | AppMode::Run | AppMode::Follow));
-        Self {
-            mode,
-            view: View::Overview,
-            row: 0,
-            loading: None,
-            is_nvml_stale: false,
-            history: Arc::new(live_history(mode)),
-            sandbox_history: None,
-            cursor: Cursor::default(),
-            detail_loader: DetailLoader::new(),
-            playback: Playback::default(),
-            timeline,
-            map: MapState::default(),
-            monitor: MonitorState::default(),
-            owners: OwnerState::default(),
-            tree: TreeState::default(),
-            overview_tree: TreeState::of_sites_only(),
-            sources: SourceFiles::default(),
-            diagnosis: DiagnosisCache::default(),
-            what_if: WhatIfState::default(),
-            fit: None,
-            comparison: None,
-            overlay: None,
-            sandbox: SandboxClient::default(),
-            lesson: LessonState::default(),
-            program: None,
-            outbox: AppOutbox::default(),
-        }
+        let mut app = Self { mode, history: Arc::new(live_history(mode)), ..Self::default() };
+        app.overview_tree = TreeState::of_sites_only();
+        app.timeline.set_by_clock(mode.is_live());
+        app
     }
 
     pub fn track(&self) -> Option<&Track> {
@@ -142,8 +114,8 @@ impl App {
     pub fn may_be_slow(&self) -> bool {
         let tracks = &self.history.tracks;
         self.loading.is_some()
-            || !WorkSize::Events(tracks.iter().map(Track::events_in_memory).sum()).is_quick()
-            || !tracks.iter().all(|track| WorkSize::LiveObjects(track.most_alive()).is_quick())
+            || tracks.iter().map(Track::events_in_memory).sum::<usize>() > QUICK_EVENTS
+            || tracks.iter().any(|track| track.most_alive() > QUICK_OBJECTS)
     }
 
     /// Whether the history's tracks are the processes and GPUs of one job.
@@ -194,40 +166,33 @@ impl App {
     /// Returns the length of the timeline's axis and the cursor's place on it.
     pub fn timeline_extent(&self) -> TimelineExtent {
         let Some(track) = self.track() else { return TimelineExtent::default() };
-        let hides_future = self.display_options().hides_future;
+        let hides_future = self.hides_future();
         if !self.timeline.by_clock() {
-            let stop = self.stop();
-            let length = if hides_future { stop.index + 1 } else { stop.count };
-            return TimelineExtent {
-                length: length as u64,
-                cursor: stop.index as u64,
-                is_live: false,
-            };
+            let CursorStop { index, count } = self.stop();
+            let length = if hides_future { index + 1 } else { count };
+            return TimelineExtent { length: length as u64, cursor: index as u64, is_live: false };
         }
         let period = track.period();
         let end = if hides_future { track.time_at(self.position()) } else { period.end };
         let offset = |time: Time| time.0.saturating_sub(period.start.0);
-        let is_running = matches!(self.mode, AppMode::Watch | AppMode::Run | AppMode::Follow);
+
         TimelineExtent {
             length: offset(end).saturating_add(1),
             cursor: offset(self.cursor_time().unwrap_or(end)),
-            is_live: is_running && track.info.ended.is_none(),
+            is_live: self.mode.is_live() && track.info.ended.is_none(),
         }
     }
 
     /// Returns the display name of an object in the current track.
     pub fn name(&self, alive: Alive) -> String {
-        self.analysis()
-            .zip(self.track())
-            .map(|(analysis, track)| analysis.name(track, alive))
-            .unwrap_or_default()
+        let name = |(analysis, track): (&TrackAnalysis, _)| analysis.name(track, alive);
+        self.analysis().zip(self.track()).map(name).unwrap_or_default()
     }
 
     /// Whether recent changes are highlighted now.
     pub fn shows_changes(&self) -> bool {
-        let presentation = self.display_options();
-        presentation.highlighted_names.is_empty()
-            && presentation.highlights_changes.unwrap_or(self.playback.is_flashing())
+        self.lesson.highlighted_names().is_empty()
+            && self.lesson.highlights_changes().unwrap_or(self.playback.is_flashing())
     }
 
     /// Returns the events of the step or event that the cursor has just passed.
@@ -238,7 +203,8 @@ impl App {
     /// Returns the diagnosis of the OOM at the cursor, but only if it has just happened.
     pub fn fresh_failure(&self) -> Option<&OomDiagnosis> {
         let (id, failure) = self.diagnosis.failure()?;
-        (self.track()?.info.covers.steps || self.position() == id + 1).then_some(failure)
+        (self.track()?.info.covers.advances_by_command() || self.position() == id + 1)
+            .then_some(failure)
     }
 
     /// Returns the memory accounting at a moment. Right at an OOM it is the verdict's own, so that
@@ -251,8 +217,7 @@ impl App {
 
     /// Returns the owners' colour bands, if the track records individual blocks.
     pub fn bands(&self) -> Option<&OwnerBands> {
-        let has_blocks = self.track()?.info.covers.blocks;
-        self.owners.bands().filter(|_| has_blocks)
+        self.owners.bands().filter(|_| self.covers().blocks)
     }
 
     /// The parts of an account of the track on show at a position, by their owners.
@@ -295,13 +260,24 @@ impl App {
     /// Whether the view is the report. An input that is only an error message has nothing else to
     /// show, so its overview is the report too.
     pub fn shows_report(&self) -> bool {
-        let is_quoted =
-            self.track().is_some_and(|track| track.info.covers.ooms == OomCoverage::Quoted);
+        let is_quoted = self.covers().ooms == OomCoverage::Quoted;
         self.view == View::Why || (self.view == View::Overview && is_quoted)
     }
 
-    pub fn display_options(&self) -> DisplayOptions<'_> {
-        self.lesson.display_options()
+    /// Whether a lesson guides the screen. Panels then show only what its text is about: no
+    /// selection, key hints, advice or details, and runs and steps are numbered as they are listed.
+    pub fn is_guided(&self) -> bool {
+        self.lesson.is_on()
+    }
+
+    /// Whether the steps, events and runs after the cursor are left out.
+    pub fn hides_future(&self) -> bool {
+        self.is_guided()
+    }
+
+    /// Returns what the current track records, which is nothing if there is no track.
+    pub fn covers(&self) -> Coverage {
+        self.track().map_or(Coverage::NOTHING, |track| track.info.covers)
     }
 
     pub fn has_view(&self, view: View) -> bool {
@@ -320,14 +296,24 @@ impl App {
 
     /// Returns the script names that are defined at the cursor.
     pub(super) fn scope(&self) -> ScriptScope {
-        self.sandbox.log().scope(self.cursor.track_number(), self.cursor.steps_done(&self.history))
+        let (track, steps) = self.steps_at(RunFrom::Branch);
+        self.sandbox.log.scope(track, steps)
+    }
+
+    /// Returns the track that a command would run in, and how many of its steps precede it.
+    pub(super) fn steps_at(&self, start: RunFrom) -> (usize, usize) {
+        let tracks = &self.history.tracks;
+        match start {
+            RunFrom::Branch => (self.cursor.track_number(), self.cursor.steps_done(&self.history)),
+            RunFrom::Latest => {
+                (tracks.len().saturating_sub(1), tracks.last().map_or(0, Track::step_count))
+            }
+        }
     }
 
     /// Returns the script names that are defined after the latest step.
     pub(super) fn latest_scope(&self) -> ScriptScope {
-        self.sandbox
-            .log()
-            .scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
+        self.sandbox.log.scope_with_failed(self.history.tracks.len().saturating_sub(1), usize::MAX)
     }
 
     /// Returns the current track's commands as a script.

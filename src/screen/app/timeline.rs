@@ -41,7 +41,8 @@ pub struct TimelineState {
     start: u64,
     /// Whether the mouse has moved the view, which then stops following the cursor.
     is_panned: bool,
-    has_focus: bool,
+    /// Whether zooming in the overview applies to the timeline rather than to the map.
+    pub has_focus: bool,
     /// Whether the vertical axis shows addresses instead of stacked owners.
     pub shows_placement: bool,
 }
@@ -50,11 +51,6 @@ impl TimelineState {
     /// Whether the axis is time, rather than steps or events.
     pub fn by_clock(&self) -> bool {
         self.by_clock
-    }
-
-    /// In the overview, whether zooming is for the timeline rather than the map.
-    pub fn has_focus(&self) -> bool {
-        self.has_focus
     }
 
     /// Returns the visible range of the axis, which is never empty.
@@ -74,10 +70,6 @@ impl TimelineState {
         self.reset_zoom();
     }
 
-    pub(super) fn set_focus(&mut self, has_focus: bool) {
-        self.has_focus = has_focus;
-    }
-
     pub(super) fn reset_zoom(&mut self) {
         self.zoom = TimelineZoom::Usual;
         self.is_panned = false;
@@ -93,10 +85,7 @@ impl TimelineState {
         let before = view.end - view.start;
         let least = if self.by_clock { MIN_VISIBLE_NANOSECONDS } else { MIN_VISIBLE_STOPS };
         let length = if is_inwards { (before / 2).max(least) } else { before.saturating_mul(2) };
-        let fixed = match place {
-            Some(place) => view.start + (before as f64 * place) as u64,
-            None => ruler.cursor,
-        };
+        let fixed = place.map_or(ruler.cursor, |place| view.start + (before as f64 * place) as u64);
         let share = (fixed.saturating_sub(view.start) as f64 / before as f64).min(1.0);
         self.start = fixed.saturating_sub((length as f64 * share) as u64);
         self.zoom =

@@ -1,11 +1,19 @@
 //! The state of the tree of owners and call sites: its layout, its expanded rows and its selection.
+//!
+//! With very many live blocks its rows are computed in the background, while the screen keeps the
+//! old rows and still answers keys.
 
-use gpumem_analysis::query::tree::{FrameOrder, RowState, TreeOptions, TreeOrder, TreeRow};
-use gpumem_analysis::query::{Grouping, OwnerKey};
+use std::sync::Arc;
+
+use gpumem_analysis::query::tree::{
+    self, FrameOrder, RowState, TreeMoment, TreeOptions, TreeOrder, TreeRow,
+};
+use gpumem_analysis::query::{self, Grouping, OtherProcess, OwnerKey, TrackAnalysis};
+use gpumem_core::store::{History, Moment};
 use strum::IntoEnumIterator;
 
+use super::cursor::TrackMoment;
 use super::job::JobSlot;
-use super::tree_job::{TreeInputs, TreeJob};
 
 /// The tree of owners and call sites: its layout options, its computed rows and the selected row.
 #[derive(Default)]
@@ -22,10 +30,8 @@ pub struct TreeState {
 
 impl TreeState {
     pub(super) fn of_sites_only() -> Self {
-        Self {
-            layout: TreeOptions { frames: FrameOrder::SiteOnly, ..TreeOptions::default() },
-            ..Self::default()
-        }
+        let layout = TreeOptions { frames: FrameOrder::SiteOnly, ..TreeOptions::default() };
+        Self { layout, ..Self::default() }
     }
 
     pub fn layout(&self) -> &TreeOptions {
@@ -146,5 +152,53 @@ impl TreeState {
         let place_of = |key| self.rows.iter().position(|row| row.key == key);
         let first_child = self.entered.take().and_then(place_of).map(|parent| parent + 1);
         self.select(first_child.or_else(|| place_of(chosen?)).unwrap_or(self.selected));
+    }
+}
+
+/// Everything that the tree's rows depend on apart from the layout. The rows are rebuilt when it
+/// changes.
+#[derive(Clone, PartialEq)]
+pub(super) struct TreeInputs {
+    pub place: TrackMoment,
+    pub mark: Option<TrackMoment>,
+    pub owners_generation: u64,
+    pub neighbours: Vec<OtherProcess>,
+}
+
+/// A self-contained request to compute the tree's rows, which can run on another thread.
+#[derive(Clone)]
+pub(super) struct TreeJob {
+    pub(super) inputs: TreeInputs,
+    pub(super) layout: TreeOptions,
+    pub(super) analysis: Arc<TrackAnalysis>,
+    pub(super) marked_analysis: Option<Arc<TrackAnalysis>>,
+}
+
+impl TreeJob {
+    /// Computes the rows. `moment` must be the one that the inputs name.
+    pub(super) fn rows(&self, history: &History, moment: Moment) -> Vec<TreeRow> {
+        let TreeInputs { place, mark, neighbours, .. } = &self.inputs;
+        let analysis = &self.analysis;
+        let now = TreeMoment { track: place.track, moment, analysis, other_processes: neighbours };
+        let Some((mark, analysis)) = mark.zip(self.marked_analysis.as_ref()) else {
+            return tree::rows(now, None, &self.layout);
+        };
+        let track = &history.tracks[mark.track];
+        let live_set = track.seek(mark.position);
+        let moment = track.moment(&live_set);
+        let other_processes =
+            &query::other_processes_as_owners(history, moment, self.layout.grouping);
+        let marked = TreeMoment { track: mark.track, moment, analysis, other_processes };
+        tree::rows(now, Some(marked), &self.layout)
+    }
+
+    /// Rebuilds the moment and computes the rows. A background job needs this, because it cannot
+    /// borrow the cursor's live set.
+    pub(super) fn seek_rows(&self, history: &History) -> Vec<TreeRow> {
+        let track = &history.tracks[self.inputs.place.track];
+        let live_set = track.seek(self.inputs.place.position);
+        let moment = track.moment(&live_set);
+        moment.prepare_for_passes();
+        self.rows(history, moment)
     }
 }

@@ -1,8 +1,9 @@
 //! The screen's views, and the mode that it was opened in.
 
 /// One of the screen's tabs, which the digit keys select.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
+    #[default]
     Overview,
     Map,
     Timeline,
@@ -37,9 +38,10 @@ impl View {
 }
 
 /// Where the screen's data comes from, which decides the keys and panels that it offers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AppMode {
     /// The user runs commands in the sandbox.
+    #[default]
     Explore,
     /// A file is shown, and will not grow.
     Replay,
@@ -49,4 +51,12 @@ pub enum AppMode {
     Watch,
     /// A program is traced while it runs.
     Run,
+}
+
+impl AppMode {
+    /// Whether the data comes from a process that may still be running, and so grows with the
+    /// clock.
+    pub(super) fn is_live(self) -> bool {
+        matches!(self, Self::Watch | Self::Run | Self::Follow)
+    }
 }

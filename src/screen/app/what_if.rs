@@ -1,13 +1,15 @@
-//! Replays the current track under other allocator settings, in the background.
+//! The predictions of the What-if view: the current track replayed under other allocator settings,
+//! or the result of `fit` with the run at a chosen size. Both are computed in the background.
 
 use std::sync::Arc;
 
-use gpumem_analysis::whatif::{self, WhatIfError, WhatIfQuestion};
-use gpumem_core::model::WhatIfReport;
+use gpumem_analysis::fit::{MAX_SIZE, SizePredictor};
+use gpumem_analysis::whatif::{WhatIfError, WhatIfQuestion};
+use gpumem_core::model::{FitCurvePoint, FitReport, WhatIfReport};
 use gpumem_core::store::History;
 
 use super::job::JobSlot;
-use super::outbox::AppOutbox;
+use super::message::AppOutbox;
 
 /// The state of the What-if view: the settings to try, the background replay and its result.
 #[derive(Default)]
@@ -27,20 +29,47 @@ impl WhatIfState {
         self.result.is_none() && !self.replay.is_busy()
     }
 
-    /// Starts a replay, unless one is under way.
-    pub(super) fn start_replay(
-        &mut self,
-        history: &Arc<History>,
-        track: usize,
-        outbox: &mut AppOutbox,
-    ) {
-        let (history, question) = (Arc::clone(history), self.question.clone());
-        self.result = None;
-        self.replay.start((), outbox, move |_| whatif::answer(&history, track, &question));
-    }
-
     pub(super) fn forget_answer(&mut self) {
         self.result = None;
         self.replay.cancel();
+    }
+}
+
+/// A jump changes the size by the largest size divided by this.
+const JUMP_DIVISOR: u64 = 10;
+
+/// The state of the screen for `fit`: its result, the size that the user has selected, and the
+/// predicted run that is shown.
+pub struct FitState {
+    pub forecast: Arc<SizePredictor>,
+    pub fit: FitReport,
+    /// The size that the user has chosen.
+    size: u64,
+    /// The prediction that is shown. It lags behind `size` while the next one is computed.
+    pub shown: Option<FitCurvePoint>,
+    /// The job that predicts a run, keyed by size. A size too large for any GPU gets no history.
+    pub(super) prediction: JobSlot<u64, (FitCurvePoint, Option<History>)>,
+}
+
+impl FitState {
+    pub(super) fn new(forecast: Arc<SizePredictor>, fit: FitReport) -> Self {
+        Self { forecast, size: fit.detailed, fit, shown: None, prediction: JobSlot::default() }
+    }
+
+    /// Starts predicting the selected size, unless it is already shown.
+    pub(super) fn predict(&mut self, outbox: &mut AppOutbox) {
+        let (forecast, size) = (Arc::clone(&self.forecast), self.size);
+        if self.shown.as_ref().is_none_or(|point| point.prediction.size != size) {
+            let work = move |_: &_| (forecast.point(size), forecast.history_at(size));
+            self.prediction.start(size, outbox, work);
+        }
+    }
+
+    pub(super) fn step(&mut self, by: i64) {
+        self.size = self.size.saturating_add_signed(by).clamp(1, MAX_SIZE);
+    }
+
+    pub(super) fn jump(&mut self, by: i64) {
+        self.step(by * self.fit.detailed.div_ceil(JUMP_DIVISOR) as i64);
     }
 }

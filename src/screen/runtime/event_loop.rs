@@ -1,6 +1,7 @@
 //! The event loop. It never waits for a driver, a file or a child, and it draws only when something
 //! has changed.
 
+use std::mem::take;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
@@ -66,22 +67,12 @@ enum LoopControl {
 }
 
 impl EventLoop {
-    pub fn new(
-        mut app: App,
-        ScreenSettings { theme, force, question, recorder }: ScreenSettings,
-    ) -> Self {
+    pub fn new(mut app: App, settings: ScreenSettings) -> Self {
+        let ScreenSettings { theme, force, question, recorder } = settings;
         app.what_if.question = question;
         let (feed, messages) = ScreenSender::new(recorder.shared());
-        Self {
-            app,
-            feed,
-            messages,
-            recorder,
-            theme,
-            saver: Saver::new(force),
-            pointer: MouseState::default(),
-            size: (0, 0),
-        }
+        let (saver, pointer) = (Saver::new(force), MouseState::default());
+        Self { app, feed, messages, recorder, theme, saver, pointer, size: (0, 0) }
     }
 
     /// Shows the screen until the user quits or a signal ends it, and returns the signal's number
@@ -105,7 +96,7 @@ impl EventLoop {
         });
         // Finishing the files can get stuck too.
         self.saver.wait();
-        drop(std::mem::take(&mut self.recorder));
+        drop(take(&mut self.recorder));
         ending
     }
 
@@ -138,10 +129,8 @@ impl EventLoop {
         let mut tick_at = Instant::now();
         loop {
             // Input that is already waiting is handled first, but not for longer than a frame.
-            if draw_at
-                .take_if(|time| std::mem::take(&mut is_idle) || *time + FRAME <= Instant::now())
-                .is_some()
-            {
+            let is_due = |time: &mut Instant| take(&mut is_idle) || *time + FRAME <= Instant::now();
+            if draw_at.take_if(is_due).is_some() {
                 if self.draw(&mut terminal_io).await.is_err() {
                     return Ok(HUNG_UP);
                 }
@@ -204,7 +193,7 @@ impl EventLoop {
         let draw = move |app: &mut App| (ui::draw(&mut frame, app, &theme), frame);
         let (drawn, frame) = terminal_io.work(&mut self.app, draw).await;
         self.size = (frame.area.width, frame.area.height);
-        self.pointer.set_targets(drawn.targets);
+        self.pointer.targets = drawn.targets;
         self.app.apply_draw_metrics(drawn.metrics);
         terminal_io.show(frame)
     }
@@ -233,7 +222,7 @@ impl EventLoop {
             && self.app.only_moves_cursor(key)
             && let Some(next) = terminal_io.next_key_if(|next| self.app.only_moves_cursor(next))
         {
-            self.app.press_without_refresh(key);
+            self.app.press(key);
             message = AppMessage::Key(next);
         }
         let effects = terminal_io.work(&mut self.app, |app| app.update(message)).await;

@@ -77,8 +77,7 @@ impl ScreenSender {
     }
 
     pub(super) fn is_nvml_stale(&self) -> bool {
-        self.in_nvml_since
-            .lock()
-            .is_ok_and(|since| since.is_some_and(|since| since.elapsed() > NVML_TIMEOUT))
+        let since = self.in_nvml_since.lock().ok().and_then(|since| *since);
+        since.is_some_and(|since| since.elapsed() > NVML_TIMEOUT)
     }
 }

@@ -2,6 +2,7 @@
 //! thread that started it.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -28,7 +29,7 @@ const NO_TRACK: u32 = u32::MAX;
 pub struct SandboxHandle {
     batches: mpsc::Sender<CommandBatch>,
     interrupt: Interrupt,
-    stopped: mpsc::Receiver<()>,
+    stopped: Receiver<()>,
 }
 
 /// The command-line options that configure the sandbox.
@@ -49,7 +50,7 @@ pub struct SandboxSettings {
 /// The sandbox thread's end of the connection to the screen. It receives batches and runs them in a
 /// session.
 pub struct SandboxServer {
-    batches: mpsc::Receiver<CommandBatch>,
+    batches: Receiver<CommandBatch>,
     interrupt: Interrupt,
     _running: mpsc::Sender<()>,
 }
@@ -58,10 +59,8 @@ pub fn connect() -> (SandboxHandle, SandboxServer) {
     let (sender, batches) = mpsc::channel();
     let (running, stopped) = mpsc::channel();
     let interrupt = Interrupt::default();
-    (
-        SandboxHandle { batches: sender, interrupt: interrupt.clone(), stopped },
-        SandboxServer { batches, interrupt, _running: running },
-    )
+    let handle = SandboxHandle { batches: sender, interrupt: interrupt.clone(), stopped };
+    (handle, SandboxServer { batches, interrupt, _running: running })
 }
 
 impl SandboxHandle {
@@ -83,12 +82,8 @@ impl SandboxHandle {
 }
 
 pub fn named_gpu(target: &SessionTarget, is_named: bool) -> Option<NamedGpu> {
-    match target {
-        SessionTarget::Gpu(gpu) if is_named => {
-            Some(NamedGpu { free: GPUS.read(&gpu.uuid, false).and_then(|gpu| gpu.free) })
-        }
-        _ => None,
-    }
+    let SessionTarget::Gpu(gpu) = target else { return None };
+    is_named.then(|| NamedGpu { free: GPUS.read(&gpu.uuid, false).and_then(|gpu| gpu.free) })
 }
 
 fn sample(screen: &ScreenSender, uuid: &str, track: &AtomicU32, interval: Duration) {
@@ -99,16 +94,13 @@ fn sample(screen: &ScreenSender, uuid: &str, track: &AtomicU32, interval: Durati
             // On a GPU that shares host memory, the figures would include the host's other
             // processes.
             let gpu = gpu.filter(|gpu| !gpu.shares_host_memory());
-            let reading = gpu.map(|gpu| Reading {
+            let reading = gpu.map_or_else(Reading::default, |gpu| Reading {
                 device_used: gpu.used,
                 device_free: gpu.free,
                 device_total: gpu.usable(),
                 ..Reading::default()
             });
-            let sample = RecordEntry::Sample(Box::new(Sample {
-                time: inventory.time,
-                reading: reading.unwrap_or_default(),
-            }));
+            let sample = RecordEntry::Sample(Box::new(Sample { time: inventory.time, reading }));
             let mut records = Vec::new();
             let track = track.load(Ordering::Relaxed);
             if track != NO_TRACK {
@@ -125,11 +117,7 @@ fn sample(screen: &ScreenSender, uuid: &str, track: &AtomicU32, interval: Durati
 
 /// Forwards a batch's messages to the screen. It has its own thread, since the sandbox's may be
 /// blocked in a driver call when they are due.
-fn relay(
-    messages: &mpsc::Receiver<AppMessage>,
-    finished: &mpsc::Receiver<()>,
-    screen: &ScreenSender,
-) {
+fn relay(messages: &Receiver<AppMessage>, finished: &Receiver<()>, screen: &ScreenSender) {
     let started = Instant::now();
     while let Ok(first) = messages.recv() {
         let waiting: Vec<_> = std::iter::once(first).chain(messages.try_iter()).collect();
@@ -160,27 +148,21 @@ impl SandboxServer {
         }
         while self.next(&mut session, always_yes, screen) {
             let is_real = session.track().info.provenance == Provenance::Measured;
-            real_track.store(
-                if is_real { session.history().tracks.len() as u32 - 1 } else { NO_TRACK },
-                Ordering::Relaxed,
-            );
+            let track = if is_real { session.history().tracks.len() as u32 - 1 } else { NO_TRACK };
+            real_track.store(track, Ordering::Relaxed);
         }
         Ok(())
     }
 
     fn next(&self, session: &mut Session, always_yes: bool, screen: &ScreenSender) -> bool {
         match self.batches.recv_timeout(POLL) {
-            Ok(batch) => {
-                std::thread::scope(|scope| {
-                    // Dropping both senders ends the relay.
-                    let (sender, messages) = mpsc::channel();
-                    let (_running, finished) = mpsc::channel();
-                    scope.spawn(move || relay(&messages, &finished, screen));
-                    run_batch(session, batch, always_yes, &mut |message| {
-                        sender.send(message).ok();
-                    });
-                });
-            }
+            Ok(batch) => std::thread::scope(|scope| {
+                // Dropping both senders ends the relay.
+                let (sender, messages) = mpsc::channel();
+                let (_running, finished) = mpsc::channel();
+                scope.spawn(move || relay(&messages, &finished, screen));
+                run_batch(session, batch, always_yes, &mut |message| drop(sender.send(message)));
+            }),
             Err(mpsc::RecvTimeoutError::Disconnected) => return false,
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 session.poll();

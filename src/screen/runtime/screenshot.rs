@@ -21,17 +21,13 @@ pub fn screenshot(app: &App, theme: &Theme, (width, height): (u16, u16)) -> Scre
     let row = |cells: &[ratatui::buffer::Cell]| {
         let is_covered = |column: usize| column > 0 && cells[column - 1].symbol().width() > 1;
         let cell = |(column, cell): (usize, &ratatui::buffer::Cell)| {
-            let mut colours = [rgb(cell.fg, text), rgb(cell.bg, background)];
+            let (mut colour, mut background) = (rgb(cell.fg, text), rgb(cell.bg, background));
             if cell.modifier.contains(Modifier::REVERSED) {
-                colours.reverse();
+                std::mem::swap(&mut colour, &mut background);
             }
             let text = if is_covered(column) { String::new() } else { cell.symbol().into() };
-            ScreenshotCell {
-                text,
-                colour: colours[0],
-                background: colours[1],
-                bold: cell.modifier.contains(Modifier::BOLD),
-            }
+            let bold = cell.modifier.contains(Modifier::BOLD);
+            ScreenshotCell { text, colour, background, bold }
         };
         cells.iter().enumerate().map(cell).collect()
     };

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Stdout};
 
 use crossterm::event::{DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste};
 use crossterm::terminal::{
-    EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
+    Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute, style};
 use ratatui::backend::CrosstermBackend;
@@ -48,12 +48,7 @@ impl TerminalGuard {
         style::force_color_output(true);
         enable_raw_mode()?;
         let guard = Self(());
-        execute!(
-            io::stdout(),
-            EnterAlternateScreen,
-            crossterm::terminal::Clear(crossterm::terminal::ClearType::All),
-            cursor::Hide
-        )?;
+        execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All), cursor::Hide)?;
         let _ = execute!(io::stdout(), EnableBracketedPaste);
         execute!(io::stdout(), ENABLE_MOUSE)?;
         let writer = BufWriter::with_capacity(FRAME_BUFFER, io::stdout());

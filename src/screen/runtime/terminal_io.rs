@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::pin::Pin;
 use std::time::Duration;
 
-use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
 use futures_core::Stream;
 use ratatui::buffer::Buffer;
 use tokio::time::{Instant, sleep_until};
@@ -99,21 +99,13 @@ impl<'a> TerminalIo<'a> {
 
     fn keep_for_later(&mut self, event: Event) {
         let is_long = self.awaited_since.is_some_and(|since| since.elapsed() >= LONG_WAIT);
-        match event {
-            Event::Key(KeyEvent { kind: KeyEventKind::Release, .. }) => return,
-            Event::Key(KeyEvent { code: KeyCode::Esc, .. }) if is_long => {
-                return self.typed_ahead.retain(|event| !event.is_key());
+        if let Event::Key(key) = event {
+            match (key.code, key.modifiers) {
+                _ if key.is_release() => return,
+                (KeyCode::Esc, _) if is_long => return self.typed_ahead.retain(|it| !it.is_key()),
+                (KeyCode::Char('c'), KeyModifiers::CONTROL) if is_long => self.typed_ahead.clear(),
+                _ => {}
             }
-            Event::Key(KeyEvent {
-                code: KeyCode::Char('c'),
-                modifiers: KeyModifiers::CONTROL,
-                ..
-            }) if is_long => {
-                self.typed_ahead.clear();
-            }
-            _ => {}
-        }
-        if event.is_key() {
             self.note_input();
         }
         self.typed_ahead.push_back(event);
@@ -133,9 +125,8 @@ impl<'a> TerminalIo<'a> {
         let mut task = tokio::task::spawn_blocking(move || (work(&mut lent), lent));
         let mut marked_at = None;
         loop {
-            let mark_at = marked_at
-                .map(|time| time + TICK)
-                .or(self.awaited_since.map(|it| it + SPINNER_DELAY));
+            let first_mark_at = self.awaited_since.map(|since| since + SPINNER_DELAY);
+            let mark_at = marked_at.map(|time| time + TICK).or(first_mark_at);
             tokio::select! {
                 biased;
                 outcome = &mut task => {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gpumem_core::model::{GpuInventory, Record, RecordEntry};
-use gpumem_driver::observe::{HostMonitor, InventorySampler, ProcessWatcher};
+use gpumem_driver::observe::{self, HostMonitor, InventorySampler, ProcessWatcher};
 
 use super::feed::ScreenSender;
 use crate::app::{AppMessage, Effect, Notice};
@@ -53,19 +53,17 @@ fn sample_gpus(
     let mut sampler = InventorySampler::default();
     let mut told = Instant::now();
     loop {
-        if let Some((inventory, record)) = screen
-            .while_in_nvml(|| sampler.sample())
-            .map(|inventory| inventory_record(inventory, only.as_ref()))
-        {
+        let message = if let Some(inventory) = screen.while_in_nvml(|| sampler.sample()) {
+            let (inventory, record) = inventory_record(inventory, only.as_ref());
             if let Ok(mut latest) = latest.lock() {
                 *latest = inventory;
             }
-            if !screen.send(AppMessage::Records(vec![record])) {
-                return Ok(());
-            }
-            told = Instant::now();
-        } else if told.elapsed() >= HEARTBEAT {
-            if !screen.send(AppMessage::Unchanged(gpumem_driver::observe::now())) {
+            Some(AppMessage::Records(vec![record]))
+        } else {
+            (told.elapsed() >= HEARTBEAT).then(|| AppMessage::Unchanged(observe::now()))
+        };
+        if let Some(message) = message {
+            if !screen.send(message) {
                 return Ok(());
             }
             told = Instant::now();
@@ -101,10 +99,7 @@ fn sample_process(
                 tracks += 1;
             }
             Ok(Err(problem)) => {
-                screen.send(AppMessage::Notice(Notice {
-                    text: problem.to_string(),
-                    is_problem: true,
-                }));
+                screen.send(AppMessage::Notice(Notice::problem(problem)));
             }
             Err(mpsc::RecvTimeoutError::Timeout) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(()),

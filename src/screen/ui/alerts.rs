@@ -2,7 +2,7 @@
 
 use gpumem_core::model::Finding;
 
-use super::canvas::{StyledLine, fit_width, styled};
+use super::canvas::{StyledLine, faint, fit_width, plain, styled};
 use super::theme::TextStyle;
 use crate::app::App;
 
@@ -11,11 +11,7 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     let line = |style, lead: &str, words: &str, key: &str| {
         let key = format!("  {key}: more");
         let words = fit_width(words, room.saturating_sub(lead.len() + key.len()));
-        vec![
-            styled(style, lead),
-            styled(TextStyle::Plain, words.trim_end()),
-            styled(TextStyle::Faint, key),
-        ]
+        vec![styled(style, lead), plain(words.trim_end()), faint(key)]
     };
     let leak = |found: &Finding| {
         let site = found.site.as_ref().map(|site| format!(", from {site}")).unwrap_or_default();
@@ -25,6 +21,6 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     };
     let saving = app.saving().map(|words| line(TextStyle::Good, "Tried: ", words, "8"));
     // In the sandbox, memory rises because the user asked for it.
-    let has_user_names = app.track().is_some_and(|track| track.info.covers.has_user_names());
+    let has_user_names = app.covers().has_user_names();
     app.leaks().filter(|_| !has_user_names).map(leak).chain(saving).collect()
 }

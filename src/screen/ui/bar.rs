@@ -75,25 +75,29 @@ fn label_slice(
     rows: &mut [CellRow],
     cells: Range<f64>,
     slice: &BarSlice,
-    highlighted: bool,
+    tone: LabelStyle,
 ) -> bool {
-    let tone = if highlighted { LabelStyle::Highlighted } else { LabelStyle::Strong };
     let room = (cells.end.floor() - cells.start.ceil()).max(0.0) as usize;
-    let mut names = vec![slice.label.clone()];
+
     let without_remark = slice.label.split(['(', ',']).next().unwrap_or_default().trim_end();
-    names.push(fit_site(without_remark, room.max(MIN_NAME_WIDTH)).trim_end().into());
+    let short = fit_site(without_remark, room.max(MIN_NAME_WIDTH)).trim_end().to_owned();
     let size = slice.size.to_string();
     let first = rows.len().saturating_sub(2) / 2;
     match &mut rows[first..] {
         [] => false,
         [only] => {
-            names.insert(0, format!("{} {size}", slice.label));
-            only.label(cells, tone, &names) == Some(0)
+            let is_whole = only.place(cells.clone(), tone, &format!("{} {size}", slice.label));
+            if !is_whole {
+                only.label(cells, tone, &[slice.label.clone(), short]);
+            }
+            is_whole
         }
         [upper, lower, ..] => {
-            let Some(wording) = upper.label(cells.clone(), tone, &names) else { return false };
-            lower.label(cells, LabelStyle::Plain, &[size, slice.size.brief()]).is_some()
-                && wording == 0
+            let is_whole = upper.place(cells.clone(), tone, &slice.label);
+            let is_named = is_whole || upper.place(cells.clone(), tone, &short);
+            is_named
+                && lower.label(cells, LabelStyle::Plain, &[size, slice.size.brief()])
+                && is_whole
         }
     }
 }
@@ -115,8 +119,7 @@ impl<'a> StackedBar<'a> {
             let gain = gain.map_or(Bytes::ZERO, |&(_, gain)| gain.min(slice.size));
             let fill_kind = FillKind::from(slice.owner);
             let follows_its_like = number > 0 && slices[number - 1].owner == slice.owner;
-            let usual =
-                fill_kind.shaded(if follows_its_like { Shade::Alternate } else { Shade::Normal });
+            let usual = fill_kind.shaded(Shade::alternating(follows_its_like.into()));
             // Free memory grows at its start, and everything else at its end.
             let (lit, rest) = match fill_kind {
                 FillKind::Free => (start..start + gain, start + gain..end),
@@ -132,8 +135,9 @@ impl<'a> StackedBar<'a> {
         for (slice, cells) in slices.iter().zip(ranges) {
             // A driver or a file can state a part that is far larger than its whole.
             let cells = cells.start.min(width as f64)..cells.end.min(width as f64);
-            let highlighted = light.names.contains(&slice.label);
-            if !slice.label.is_empty() && !label_slice(&mut rows, cells, slice, highlighted) {
+            let is_lit = light.names.contains(&slice.label);
+            let tone = if is_lit { LabelStyle::Highlighted } else { LabelStyle::Strong };
+            if !slice.label.is_empty() && !label_slice(&mut rows, cells, slice, tone) {
                 unnamed.push(slice);
             }
         }

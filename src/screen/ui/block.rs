@@ -3,7 +3,7 @@
 use gpumem_analysis::query::{CodeKind, classified_frames};
 use gpumem_core::model::{Symbol, text};
 
-use super::canvas::{self, StyledLine, fit_ends, styled, wrap};
+use super::canvas::{self, StyledLine, accent, faint, fit_ends, plain, strong, styled, wrap};
 use super::legend::swatch;
 use super::paint::FillKind;
 use super::theme::TextStyle;
@@ -86,9 +86,9 @@ fn heading(app: &App, block: BlockRef) -> StyledLine {
     };
     vec![
         swatch(fill_kind),
-        styled(TextStyle::Faint, format!(" {:<1$} ", object.kind.noun(), LABEL_WIDTH - 3)),
-        styled(TextStyle::Strong, object.requested.to_string()),
-        styled(TextStyle::Faint, format!("  {}", remarks.join(", "))),
+        faint(format!(" {:<1$} ", object.kind.noun(), LABEL_WIDTH - 3)),
+        strong(object.requested.to_string()),
+        faint(format!("  {}", remarks.join(", "))),
     ]
 }
 
@@ -107,7 +107,7 @@ pub fn stack(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> V
     if let Some(backward) = analysis.backward_site(track, alive) {
         let caller = analysis.site_with_caller(track, alive).caller;
         let from = caller.map_or_else(String::new, |caller| format!(", from {caller}"));
-        lines.push(vec![styled(TextStyle::Plain, format!("{backward}{from}"))]);
+        lines.push(vec![plain(format!("{backward}{from}"))]);
     }
     for &(code, place) in shown.iter().take(MOST_FRAMES) {
         let style = match code {
@@ -118,16 +118,16 @@ pub fn stack(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> V
         let mut line = vec![styled(style, place.to_string())];
         if extent == StackDetail::Whole {
             let room = width.saturating_sub(canvas::width(&line) + 2);
-            line.push(styled(TextStyle::Faint, format!("  {}", fit_ends(place.folder(), room))));
+            line.push(faint(format!("  {}", fit_ends(place.folder(), room))));
         }
         lines.push(line);
         if let Some(source) = app.sources.line(place) {
-            lines.push(vec![styled(TextStyle::Accent, format!("    {source}"))]);
+            lines.push(vec![accent(format!("    {source}"))]);
         }
     }
     if shown.len() > MOST_FRAMES {
         let rest = text::count(shown.len() - MOST_FRAMES, "more frame");
-        lines.push(vec![styled(TextStyle::Faint, format!("and {rest}"))]);
+        lines.push(vec![faint(format!("and {rest}"))]);
     }
     lines
 }
@@ -148,8 +148,7 @@ pub fn lines(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> V
     let stack = stack(app, block, extent, width.saturating_sub(LABEL_WIDTH));
     for (number, line) in stack.into_iter().enumerate() {
         let lead = if number == 0 { "stack" } else { "" };
-        lines
-            .push([vec![styled(TextStyle::Faint, format!("{lead:<LABEL_WIDTH$}"))], line].concat());
+        lines.push([vec![faint(format!("{lead:<LABEL_WIDTH$}"))], line].concat());
     }
     lines
 }

@@ -14,6 +14,9 @@ use crate::app::{App, DrawMetrics, UserAction};
 /// The columns left clear on each side of the panels.
 pub const MARGIN: u16 = 1;
 
+/// From this height, a blank row separates the panels.
+pub const HEIGHT_FOR_GAPS: u16 = 34;
+
 /// A run of text in one style.
 pub type StyledText = (TextStyle, String);
 /// One row of the screen, as runs of styled text.
@@ -38,6 +41,26 @@ pub fn inner_height(height: u16) -> usize {
 
 pub fn styled(style: TextStyle, text: impl Into<String>) -> StyledText {
     (style, text.into())
+}
+
+pub fn plain(text: impl Into<String>) -> StyledText {
+    (TextStyle::Plain, text.into())
+}
+
+pub fn faint(text: impl Into<String>) -> StyledText {
+    (TextStyle::Faint, text.into())
+}
+
+pub fn strong(text: impl Into<String>) -> StyledText {
+    (TextStyle::Strong, text.into())
+}
+
+pub fn accent(text: impl Into<String>) -> StyledText {
+    (TextStyle::Accent, text.into())
+}
+
+pub fn warning(text: impl Into<String>) -> StyledText {
+    (TextStyle::Warning, text.into())
 }
 
 pub fn width(line: &[StyledText]) -> usize {
@@ -83,9 +106,8 @@ pub fn fit_ends(text: &str, columns: usize) -> String {
 /// Fits text to `columns`. A call site keeps its line numbers, and first loses its function names
 /// and repeated file names.
 pub fn fit_site(text: &str, columns: usize) -> String {
-    let places: Vec<_> =
-        text.split(" → ").map(|site| site.split(' ').next()?.rsplit_once(':')).collect();
-    let places: Option<Vec<_>> = places.into_iter().collect();
+    let sites = text.split(" → ");
+    let places: Option<Vec<_>> = sites.map(|it| it.split(' ').next()?.rsplit_once(':')).collect();
     let Some(places) = places.filter(|_| text.width() > columns) else {
         return fit_width(text, columns);
     };
@@ -104,12 +126,9 @@ pub fn wrap(style: TextStyle, lead: &str, words: &str, columns: usize) -> Vec<St
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     let words = text::clean(words);
     let indent = " ".repeat(lead.width());
-    let lines = textwrap::wrap(&words, layout).into_iter().enumerate();
-    lines
-        .map(|(number, line)| {
-            vec![styled(style, if number == 0 { lead } else { &indent }), styled(style, line)]
-        })
-        .collect()
+    let leads = std::iter::once(lead).chain(std::iter::repeat(indent.as_str()));
+    let lines = textwrap::wrap(&words, layout).into_iter().zip(leads);
+    lines.map(|(line, lead)| vec![styled(style, lead), styled(style, line)]).collect()
 }
 
 /// Returns the range of a list's rows to show, with the selected one in the middle where possible.
@@ -154,13 +173,8 @@ impl<'a> Canvas<'a> {
             let style = self.theme.style(*text_style);
             if words.trim_end().width() > room {
                 let start = if room == 0 { x.saturating_sub(1).max(area.x) } else { x };
-                self.buffer.set_stringn(
-                    start,
-                    y,
-                    fit_width(&format!("{words} "), room.max(1)),
-                    usize::from(area.right() - start),
-                    style,
-                );
+                let cut = fit_width(&format!("{words} "), room.max(1));
+                self.buffer.set_stringn(start, y, cut, usize::from(area.right() - start), style);
                 return;
             }
             (x, _) = self.buffer.set_stringn(x, y, words, room, style);
@@ -176,10 +190,6 @@ impl<'a> Canvas<'a> {
     pub fn right_aligned(&mut self, area: Rect, row: usize, line: &[StyledText]) {
         let columns = width(line).min(area.width.into()) as u16;
         self.line(Rect { x: area.right() - columns, width: columns, ..area }, row, line);
-    }
-
-    pub fn paragraph(&mut self, area: Rect, style: TextStyle, words: &str) {
-        self.lines(area, &wrap(style, "", words, area.width.into()));
     }
 
     /// Draws lines as a page, scrolled to `App::row`. Returns how many lines do not fit.
@@ -199,9 +209,9 @@ impl<'a> Canvas<'a> {
             .border_style(self.theme.style(TextStyle::Accent))
             .render(area, self.buffer);
         let edge = area.inner(Margin::new(1, 0));
-        self.line(edge, 0, &[styled(TextStyle::Accent, format!(" {title} "))]);
+        self.line(edge, 0, &[accent(format!(" {title} "))]);
         let last_row = usize::from(area.height).saturating_sub(1);
-        self.line(edge, last_row, &[styled(TextStyle::Faint, format!(" {keys} "))]);
+        self.line(edge, last_row, &[faint(format!(" {keys} "))]);
         area.inner(Margin::new(2, 1))
     }
 
@@ -217,20 +227,29 @@ impl<'a> Canvas<'a> {
         }
         let remark = if remark.is_empty() { String::new() } else { format!(" {remark}") };
         let rule = "─".repeat(room.saturating_sub(remark.width() + 1));
-        let rest =
-            [styled(TextStyle::Border, format!(" {rule}")), styled(TextStyle::Faint, remark)];
+        let rest = [styled(TextStyle::Border, format!(" {rule}")), faint(remark)];
         self.line(area, 0, &[title, &rest].concat());
         split_top(area, 1).1
     }
 
     pub fn panel(&mut self, area: Rect, title: &str, remark: &str) -> Rect {
-        self.title_bar(area, &[styled(TextStyle::Strong, title)], remark)
+        self.title_bar(area, &[strong(title)], remark)
+    }
+
+    /// Draws a faint paragraph, such as the reason that a panel is empty.
+    pub fn note(&mut self, area: Rect, words: &str) {
+        self.lines(area, &wrap(TextStyle::Faint, "", words, area.width.into()));
+    }
+
+    /// Returns the number of blank rows between panels, which only a tall screen has.
+    pub fn gap(&self) -> usize {
+        usize::from(self.buffer.area.height >= HEIGHT_FOR_GAPS)
     }
 
     /// Draws a panel that only says why it has nothing to show.
     pub fn empty_panel(&mut self, area: Rect, title: &str, reason: &str) {
         let inside = self.panel(area, title, "");
-        self.paragraph(inside, TextStyle::Faint, reason);
+        self.note(inside, reason);
     }
 
     /// Draws the lines over whatever lies at the bottom of the area.
@@ -261,11 +280,8 @@ pub fn split_left(area: Rect, columns: usize) -> (Rect, Rect) {
 
 /// Describes a list's visible rows, as in "3-9 of 20". The text is empty if all are visible.
 pub fn part_shown(shown: &std::ops::Range<usize>, all: usize) -> String {
-    if shown.len() < all {
-        format!("{}-{} of {all}", shown.start + 1, shown.end)
-    } else {
-        String::new()
-    }
+    let part = (shown.len() < all).then(|| format!("{}-{} of {all}", shown.start + 1, shown.end));
+    part.unwrap_or_default()
 }
 
 /// Joins the non-empty parts into a panel's caption.

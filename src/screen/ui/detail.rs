@@ -8,16 +8,12 @@ use gpumem_core::store::{Alive, Moment};
 use ratatui::layout::Rect;
 
 use super::block::{self, StackDetail};
-use super::canvas::{Canvas, StyledLine, styled, wrap};
+use super::canvas::{Canvas, StyledLine, accent, faint, strong, wrap};
 use super::theme::TextStyle;
 use crate::app::{App, MapRow, MapRowKind};
 
 fn figure(word: &str, size: Bytes, remark: &str) -> StyledLine {
-    vec![
-        styled(TextStyle::Faint, format!("{word:<10}")),
-        styled(TextStyle::Strong, format!("{size:>10}")),
-        styled(TextStyle::Faint, format!("  {remark}")),
-    ]
+    vec![faint(format!("{word:<10}")), strong(format!("{size:>10}")), faint(format!("  {remark}"))]
 }
 
 fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
@@ -69,9 +65,8 @@ fn allocation_note(moment: Moment, alive: Alive) -> String {
         0 => format!("{} ago", format_duration(moment.age(alive))),
         _ => format!("at step {}", track.steps_before(alive.born)),
     };
-    let call = Some(track.names.call(object.origin))
-        .filter(|call| !call.is_empty())
-        .map_or_else(String::new, |call| format!(" by {call}"));
+    let call = track.names.call(object.origin);
+    let call = if call.is_empty() { String::new() } else { format!(" by {call}") };
     if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
 }
 
@@ -80,7 +75,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
     let opening = format!("{} {}", object.kind.noun(), allocation_note(moment, alive));
     let mut lines = wrap(TextStyle::Plain, "", &opening, width);
     if object.has_address() {
-        lines.push(vec![styled(TextStyle::Faint, format!("{:<10}{}", "at", object.address))]);
+        lines.push(vec![faint(format!("{:<10}{}", "at", object.address))]);
     }
     let pool =
         moment.pools().find(|pool| pool.name == object.pool && object.pool != Symbol::default());
@@ -89,15 +84,9 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
             lines.push(figure("committed", object.size, "how it is divided is not recorded"));
         }
         ObjectKind::Window | ObjectKind::Segment => {
-            let gpus = moment
-                .device_total()
-                .map(|gpu| object.size.fraction_of(gpu))
-                .filter(|&gpus| gpus > 1.0);
-            lines.push(figure(
-                "reserved",
-                object.size,
-                &gpus.map_or_else(String::new, |gpus| format!("{gpus:.1} × the GPU")),
-            ));
+            let gpus = moment.device_total().map(|gpu| object.size.fraction_of(gpu));
+            let remark = gpus.filter(|&gpus| gpus > 1.0).map(|gpus| format!("{gpus:.1} × the GPU"));
+            lines.push(figure("reserved", object.size, &remark.unwrap_or_default()));
             let contents = SegmentContents::of(object, app.map.layout.children(object.id));
             lines.push(figure("committed", contents.committed, ""));
             lines.push(figure("used", contents.used, &text::count(contents.blocks, "block")));
@@ -116,8 +105,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
         }
     }
     if object.stream > 0 {
-        lines
-            .push(vec![styled(TextStyle::Faint, format!("{:<10}{:>10}", "stream", object.stream))]);
+        lines.push(vec![faint(format!("{:<10}{:>10}", "stream", object.stream))]);
     }
     let mut frames = Vec::new();
     if let Some(block) = app.block(app.cursor.track_number(), alive.born) {
@@ -126,12 +114,10 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
         }
         frames = block::stack(app, block, StackDetail::Relevant, width);
     }
-    lines.extend(if frames.is_empty() {
-        wrap(TextStyle::Faint, "", explanation(alive, pool.map(|pool| pool.kind)), width)
-    } else {
-        frames
-    });
-    lines
+    if frames.is_empty() {
+        frames = wrap(TextStyle::Faint, "", explanation(alive, pool.map(|pool| pool.kind)), width);
+    }
+    [lines, frames].concat()
 }
 
 /// Returns the title and the lines of the selected row's details.
@@ -161,7 +147,7 @@ pub(super) fn lines(app: &App, moment: Moment, width: usize) -> (String, Vec<Sty
     }
     if let Some(alive) = row.subject().and_then(|object| moment.object(object.id)) {
         if !lines.is_empty() {
-            lines.push(vec![styled(TextStyle::Strong, format!("In {}", app.name(alive)))]);
+            lines.push(vec![strong(format!("In {}", app.name(alive)))]);
         }
         lines.extend(describe(app, moment, alive, width));
     }
@@ -181,25 +167,22 @@ pub fn summary(app: &App, moment: Moment) -> StyledLine {
             if taken > size {
                 facts.push(format!("rounded up by {}", taken - size));
             }
-            facts.extend(
-                app.analysis().and_then(|it| it.role(moment.track, alive)).map(|it| it.to_string()),
-            );
+            let role = app.analysis().and_then(|analysis| analysis.role(moment.track, alive));
+            facts.extend(role.map(|role| role.to_string()));
         }
         (_, Some(whole)) => facts.push(format!("in {}", app.name(whole))),
         _ => {}
     }
-    if let Some(alive) = subject {
-        facts.push(alive.object.state.remark().into());
-    }
+    facts.extend(subject.map(|alive| alive.object.state.remark().into()));
     if row.extent.start != Address::NULL {
         facts.push(format!("at {}", row.extent.start));
     }
     facts.extend(subject.map(|alive| allocation_note(moment, alive)));
     facts.retain(|fact| !fact.is_empty());
     vec![
-        styled(TextStyle::Accent, "◆ "),
-        styled(TextStyle::Strong, format!("{} {size}", label(&row, app, moment))),
-        styled(TextStyle::Faint, format!("  {}", facts.join(", "))),
+        accent("◆ "),
+        strong(format!("{} {size}", label(&row, app, moment))),
+        faint(format!("  {}", facts.join(", "))),
     ]
 }
 

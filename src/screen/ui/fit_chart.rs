@@ -8,7 +8,7 @@ use gpumem_core::model::{Bytes, FitCurvePoint, FitReport, Role, UsageCategory};
 use ratatui::layout::Rect;
 
 use crate::ui::bar::plain_slice;
-use crate::ui::canvas::{Canvas, join_caption, split_left, split_top, styled};
+use crate::ui::canvas::{Canvas, join_caption, plain, split_left, split_top};
 use crate::ui::paint::{CellRow, FillKind, Shade};
 use crate::ui::theme::TextStyle;
 use crate::ui::timeline::chart::{ColumnLayers, StackedChart, draw_cursor};
@@ -67,10 +67,8 @@ impl SizeAxis<'_> {
 
     /// The sizes that the width stands for. Each point lies in the middle of its columns.
     fn sizes(&self) -> Range<f64> {
-        let size =
-            |point: Option<&FitCurvePoint>| point.map_or(0.0, |it| it.prediction.size as f64);
-        let first = size(self.points.first());
-        let last = size(self.points.last());
+        let ends = [self.points.first(), self.points.last()];
+        let [first, last] = ends.map(|point| point.map_or(0.0, |it| it.prediction.size as f64));
         let stride = (last - first) / (self.points.len().max(2) - 1) as f64;
         first - stride / 2.0..last + stride / 2.0
     }
@@ -88,9 +86,8 @@ impl SizeAxis<'_> {
         let end = self.sizes().end as u64;
         let step = round_count_from((end * COLUMNS_PER_TICK).div_ceil(self.width as u64));
         let round = (step..=end).step_by(step as usize).map(|size| (size, TextStyle::Faint, '╵'));
-        for (size, style, mark) in
-            recorded.iter().map(|&size| (size, TextStyle::Accent, '●')).chain(round)
-        {
+        let recorded = recorded.iter().map(|&size| (size, TextStyle::Accent, '●'));
+        for (size, style, mark) in recorded.chain(round) {
             if let Some(column) = self.column(size) {
                 cell_row.overwrite(column, style, &format!("{mark}{size}"));
             }
@@ -101,14 +98,13 @@ impl SizeAxis<'_> {
     fn marks(&self, chosen: &FitCurvePoint, largest: Option<u64>) -> CellRow {
         let mut cell_row = CellRow::blank(self.width);
         let size = chosen.prediction.size;
-        let (style, words) = match chosen.prediction.fits {
-            Some(true) if Some(size) > largest => {
-                (TextStyle::Warning, format!("size {size} is only lucky"))
-            }
-            Some(true) => (TextStyle::Good, format!("size {size} fits")),
-            Some(false) => (TextStyle::Bad, format!("size {size} runs out of memory")),
-            None => (TextStyle::Strong, format!("size {size}")),
+        let (style, outcome) = match chosen.prediction.fits {
+            Some(true) if Some(size) > largest => (TextStyle::Warning, " is only lucky"),
+            Some(true) => (TextStyle::Good, " fits"),
+            Some(false) => (TextStyle::Bad, " runs out of memory"),
+            None => (TextStyle::Strong, ""),
         };
+        let words = format!("size {size}{outcome}");
         let beyond =
             if size as f64 > self.sizes().start { (self.width - 1, "▶") } else { (0, "◀") };
         let (column, mark) = self.column(size).map_or(beyond, |column| (column, "▼"));
@@ -148,13 +144,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, fit: &FitReport, chosen: Option<&Fi
     if let Some(size) = fit.limit {
         chart.draw_ceiling(LimitLine { label: "limit", size });
     }
-    if let Some(column) = axis.column(chosen.prediction.size) {
-        draw_cursor(&mut chart.rows, column);
-    }
-    let gutter = vec![styled(TextStyle::Plain, " ".repeat(GUTTER))];
-    let mut lines = vec![[gutter, axis.marks(chosen, fit.largest).line()].concat()];
+    draw_cursor(&mut chart.rows, axis.column(chosen.prediction.size));
+    let mut lines = vec![axis.marks(chosen, fit.largest).after(plain(" ".repeat(GUTTER)))];
     lines.extend(chart.lines());
-    lines.push([ticks::zero(), axis.labels(&fit.recorded).line()].concat());
+    lines.push(axis.labels(&fit.recorded).after(ticks::zero()));
     canvas.lines(pictures, &lines);
 
     let mut named = slices(fit, chosen);

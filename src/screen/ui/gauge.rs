@@ -4,15 +4,14 @@ use gpumem_analysis::query::lanes::allocator_limit;
 use gpumem_analysis::query::{BarSlice, SliceOwner, gains};
 use gpumem_core::model::{
     Bytes, CapacityKind, GIB, GpuAccount, MIB, MemoryAccount, PoolKind, Provenance, TimeCoverage,
-    UsageCategory,
+    UsageCategory, UsagePart,
 };
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
 use super::bar::{BarHighlights, CellScale, StackedBar, plain_slice};
-use super::canvas::{Canvas, StyledLine, fit_width, join_caption, split_top, styled, width};
+use super::canvas::{Canvas, StyledLine, faint, fit_width, join_caption, strong, warning, width};
 use super::legend;
-use super::theme::TextStyle;
 use crate::app::App;
 
 /// The width of the label beside a bar, such as "GPU" or "×1024".
@@ -36,29 +35,28 @@ fn steady_scale(least: Bytes, highest: Bytes) -> Bytes {
 }
 
 fn is_own(slice: &BarSlice) -> bool {
-    matches!(
-        slice.owner,
-        SliceOwner::Band(_) | SliceOwner::Share(UsageCategory::Used | UsageCategory::Idle)
-    )
+    use SliceOwner::{Band, Share};
+    matches!(slice.owner, Band(_) | Share(UsageCategory::Used | UsageCategory::Idle))
 }
 
-/// Orders slices as in the timeline, with memory outside the program's allocations first. For
-/// PyTorch data, idle memory is also labelled "cached".
-pub fn arrange_slices(mut slices: Vec<BarSlice>, moment: Option<Moment>) -> Vec<BarSlice> {
-    let is_torch = moment.is_some_and(|moment| {
-        !moment.track.info.covers.has_user_names()
-            && moment.pools().any(|pool| pool.kind == PoolKind::Torch)
-    });
-    for slice in slices.iter_mut().filter(|it| is_torch && it.label == "idle") {
-        slice.label += " (cached)";
-    }
+/// Returns the parts with PyTorch's word, "cached", added to the idle memory that it can reuse, if
+/// the data is PyTorch's.
+pub fn with_cache_named(parts: &[UsagePart], moment: Moment) -> Vec<UsagePart> {
+    let is_torch = !moment.track.info.covers.has_user_names()
+        && moment.pools().any(|pool| pool.kind == PoolKind::Torch);
+    let label =
+        |part: UsagePart| if is_torch && part.is_cache { "idle (cached)" } else { part.label };
+    parts.iter().map(|&part| UsagePart { label: label(part), ..part }).collect()
+}
+
+/// Orders slices as in the timeline, with memory outside the program's allocations first.
+pub fn arrange_slices(slices: &mut [BarSlice]) {
     slices.sort_by_key(|slice| match slice.owner {
         SliceOwner::Share(UsageCategory::Free) => 3,
         _ if is_own(slice) => 2,
         SliceOwner::Share(UsageCategory::Context | UsageCategory::Unattributed) => 1,
         _ => 0,
     });
-    slices
 }
 
 /// Says whether the figures are measured, inferred or simulated.
@@ -100,15 +98,12 @@ fn figures(app: &App, moment: Moment, gpu: &GpuAccount) -> String {
 
 /// Returns the panel's title with the latest step's largest gain, preferring an owner's.
 fn title(gains: &[(SliceOwner, Bytes)], slices: &[BarSlice]) -> StyledLine {
-    let mut title = vec![styled(TextStyle::Strong, "Device")];
-    if let Some((holding, gain)) =
-        gains.iter().max_by_key(|(holding, gain)| (matches!(holding, SliceOwner::Band(_)), *gain))
+    let mut title = vec![strong("Device")];
+    let largest = gains.iter().max_by_key(|it| (matches!(it.0, SliceOwner::Band(_)), it.1));
+    if let Some((holding, gain)) = largest
         && let Some(slice) = slices.iter().find(|slice| slice.owner == *holding)
     {
-        title.push(styled(
-            TextStyle::Warning,
-            format!("  {} +{gain}", fit_width(&slice.label, 16).trim_end()),
-        ));
+        title.push(warning(format!("  {} +{gain}", fit_width(&slice.label, 16).trim_end())));
     }
     title
 }
@@ -121,17 +116,18 @@ fn magnification_label(whole: Bytes, scale: Bytes) -> String {
 
 fn with_gutter(word: &str, bar: &StackedBar) -> Vec<StyledLine> {
     let words = [word].into_iter().chain(std::iter::repeat(""));
-    let line = |(word, line): (&str, StyledLine)| {
-        [vec![styled(TextStyle::Faint, fit_width(word, GUTTER))], line].concat()
-    };
-    words.zip(bar.lines()).map(line).collect()
+    bar.rows
+        .iter()
+        .zip(words)
+        .map(|(row, word)| row.after(faint(fit_width(word, GUTTER))))
+        .collect()
 }
 
 /// Returns the figures for virtual address space and host memory, which can also run out.
 fn addresses_and_host(account: &MemoryAccount) -> StyledLine {
     let figures = [("addresses", account.addresses.reserved), ("host", account.host.resident)];
     let known = figures.into_iter().filter_map(|(word, size)| Some(format!("{word} {}", size?)));
-    vec![styled(TextStyle::Faint, join_caption(known))]
+    vec![faint(join_caption(known))]
 }
 
 /// Draws the Device panel: a title, the bar, and a legend for the slices too small to label.
@@ -142,8 +138,9 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     if gpu.is_unknown {
         return canvas.empty_panel(area, "Device", "Unknown: NVML has no figure here.");
     }
-    let slices = app.slices(&gpu.parts, moment.position(), &app.named_neighbours(moment));
-    let mut slices = arrange_slices(slices, Some(moment));
+    let parts = with_cache_named(&gpu.parts, moment);
+    let mut slices = app.slices(&parts, moment.position(), &app.named_neighbours(moment));
+    arrange_slices(&mut slices);
     if let Some(free) = gpu.free {
         slices.push(plain_slice(UsageCategory::Free, "free", free));
     } else if let Some(total) = gpu.total {
@@ -151,14 +148,12 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
         slices.push(plain_slice(UsageCategory::Free, "free, or held by others", rest));
     }
     let is_by_command = moment.track.info.covers.advances_by_command();
-    let shows_gains = is_by_command && app.display_options().highlights_changes != Some(false);
+    let shows_gains = is_by_command && app.lesson.highlights_changes() != Some(false);
     let bands = app.bands().filter(|_| shows_gains);
     let gains = bands.map_or_else(Vec::new, |it| gains(moment.track, it, app.latest_events()));
     let inside = canvas.title_bar(area, &title(&gains, &slices), &figures(app, moment, gpu));
-    let light = BarHighlights {
-        gains: if app.shows_changes() { &gains } else { &[] },
-        names: app.display_options().highlighted_names,
-    };
+    let names = app.lesson.highlighted_names();
+    let light = BarHighlights { gains: if app.shows_changes() { &gains } else { &[] }, names };
 
     let room = usize::from(inside.width);
     let rows = usize::from(inside.height).saturating_sub(1).max(1);
@@ -167,25 +162,25 @@ pub fn draw_device(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let whole = gpu.total.unwrap_or(highest).max(gpu.taken() + gpu.free.unwrap_or_default());
     let small_part = if is_by_command { MAGNIFY_RATIO_IN_SANDBOX } else { MAGNIFY_RATIO };
     let own: Vec<_> = slices.iter().filter(|slice| is_own(slice)).cloned().collect();
+    let bar = |slices, scale, room, rows| {
+        StackedBar::new(slices, CellScale::new(scale, room), room, rows, light)
+    };
     let (lines, unnamed) = if rows > 1 && !highest.is_zero() && highest * small_part < whole {
-        let room = room - GUTTER;
         let scale = if is_by_command { steady_scale(LEAST_MAGNIFIED, highest) } else { highest };
-        let upper = StackedBar::new(&slices, CellScale::new(whole, room), room, rows / 2, light);
-        let lower =
-            StackedBar::new(&own, CellScale::new(scale, room), room, rows - rows / 2, light);
-        let lines =
-            [with_gutter("GPU", &upper), with_gutter(&magnification_label(whole, scale), &lower)]
-                .concat();
+        let upper = bar(&slices, whole, room - GUTTER, rows / 2);
+        let lower = bar(&own, scale, room - GUTTER, rows - rows / 2);
+        let mut lines = with_gutter("GPU", &upper);
+        lines.extend(with_gutter(&magnification_label(whole, scale), &lower));
         (lines, upper.unnamed.into_iter().filter(|it| !is_own(it)).chain(lower.unnamed).collect())
     } else {
-        let bar = StackedBar::new(&slices, CellScale::new(whole, room), room, rows, light);
+        let bar = bar(&slices, whole, room, rows);
         (bar.lines(), bar.unnamed)
     };
     canvas.lines(inside, &lines);
     let legend = legend::flow_entries(legend::entries(unnamed), room, 1).pop().unwrap_or_default();
     canvas.line(inside, rows, &legend);
     let beside = addresses_and_host(&account);
-    if width(&legend) + width(&beside) <= room && app.display_options().hints_at_keys {
+    if width(&legend) + width(&beside) <= room && !app.is_guided() {
         canvas.right_aligned(inside, rows, &beside);
     }
 }
@@ -219,11 +214,8 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
                 let rest = scale.saturating_sub(resident);
                 slices.push(plain_slice(UsageCategory::Free, "free, or held by others", rest));
             }
-            (
-                "Host",
-                format!("{resident} of {}", Bytes::or_unknown(host.total)),
-                scale.max(resident),
-            )
+            let total = Bytes::or_unknown(host.total);
+            ("Host", format!("{resident} of {total}"), scale.max(resident))
         }
     };
     slices.retain(|slice| !slice.size.is_zero());
@@ -236,11 +228,7 @@ pub fn draw_host(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let unnamed = bar.unnamed.iter().map(|slice| format!("{} {}", slice.label, slice.size));
     let inferred = if covers.is_map_only() { "pinned is inferred" } else { "" };
     let parts = [figures].into_iter().chain(unnamed).chain([cell_scale.caption(), inferred.into()]);
-    canvas.panel(area, title, &join_caption(parts));
-    let lines = if is_magnified {
-        with_gutter(&magnification_label(whole, scale), &bar)
-    } else {
-        bar.lines()
-    };
-    canvas.lines(split_top(area, 1).1, &lines);
+    let inside = canvas.panel(area, title, &join_caption(parts));
+    let label = magnification_label(whole, scale);
+    canvas.lines(inside, &if is_magnified { with_gutter(&label, &bar) } else { bar.lines() });
 }

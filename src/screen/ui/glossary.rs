@@ -2,7 +2,7 @@
 
 use gpumem_analysis::query::OwnerBand;
 
-use super::canvas::{StyledLine, styled, wrap};
+use super::canvas::{StyledLine, faint, wrap};
 use super::legend::swatch;
 use super::paint::FillKind;
 use super::theme::TextStyle;
@@ -56,29 +56,20 @@ const WORDS: [(&str, &str); 8] = [
 ];
 
 pub fn lines(width: usize) -> Vec<StyledLine> {
-    let entry = |fill_kind: FillKind, word: &str, meaning: &str| {
-        let mut lines = wrap(
-            TextStyle::Plain,
-            &format!(" {word:<WORD_WIDTH$}"),
-            meaning,
-            width.saturating_sub(1),
-        );
+    let entry = |kind: FillKind, word: &str, meaning: &str| {
+        let lead = format!(" {word:<WORD_WIDTH$}");
+        let mut lines = wrap(TextStyle::Plain, &lead, meaning, width.saturating_sub(1));
         for (number, line) in lines.iter_mut().enumerate() {
             line[0].0 = TextStyle::Accent;
-            line.insert(0, swatch(if number == 0 { fill_kind } else { FillKind::Nothing }));
+            line.insert(0, swatch(if number == 0 { kind } else { FillKind::Nothing }));
         }
         lines
     };
     let views = View::ALL.map(|(digit, _, name)| format!("{digit} {name}")).join(", ");
     let mut lines = vec![StyledLine::new()];
     lines.extend(entry(FillKind::Nothing, "views", &views));
-    lines.extend(
-        COLOUR_TERMS.iter().flat_map(|&(word, fill_kind, meaning)| entry(fill_kind, word, meaning)),
-    );
+    lines.extend(COLOUR_TERMS.iter().flat_map(|&(word, kind, meaning)| entry(kind, word, meaning)));
     lines.extend(WORDS.iter().flat_map(|(word, meaning)| entry(FillKind::Nothing, word, meaning)));
-    lines.extend([
-        StyledLine::new(),
-        vec![styled(TextStyle::Faint, "`gpumem-tui manual` has the rest.")],
-    ]);
+    lines.extend([StyledLine::new(), vec![faint("`gpumem-tui manual` has the rest.")]]);
     lines
 }

@@ -6,7 +6,8 @@ use gpumem_core::model::Provenance;
 use ratatui::layout::Rect;
 
 use super::canvas::{
-    Canvas, StyledLine, StyledText, fit_width, join_caption, split_left, styled, width, wrap,
+    Canvas, StyledLine, StyledText, accent, faint, fit_width, join_caption, plain, split_left,
+    strong, styled, warning, width, wrap,
 };
 use super::mouse::MouseTarget;
 use super::theme::TextStyle;
@@ -67,10 +68,9 @@ fn subject(app: &App) -> String {
     let gpu = info.device.filter(|_| info.covers.samples).map(|index| format!("GPU {index}"));
     let (number, all) = (app.cursor.track_number() + 1, app.history.tracks.len());
     // Undoing starts another run, which is of no interest until one looks back.
-    let is_among_others = all > 1 && app.display_options().uses_history_numbers;
-    let earlier =
-        is_among_others && !info.covers.shares_clock() && number < all && app.comparison.is_none();
-    let process = is_among_others && info.covers.shares_clock() && app.comparison.is_none();
+    let is_among_others = all > 1 && !app.is_guided() && app.comparison.is_none();
+    let earlier = is_among_others && !info.covers.shares_clock() && number < all;
+    let process = is_among_others && info.covers.shares_clock();
     let parts = [
         earlier.then(|| format!("earlier run, {number} of {all}")),
         Some(info.title()),
@@ -83,36 +83,23 @@ fn subject(app: &App) -> String {
 
 pub fn header(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
-    let mut left = vec![styled(TextStyle::Accent, " gpumem-tui ")];
+    let mut left = vec![accent(" gpumem-tui ")];
     left.extend(badge(app));
     let subject = subject(app);
     let room = usize::from(area.width).saturating_sub(width(&left));
     let is_job = app.is_job();
+    let has_failed = app.track().is_some_and(|track| track.first_failure().is_some());
     let tabs = |named: usize, gap: &str| -> Vec<(View, StyledLine)> {
         let tab = |(digit, view, name): (char, View, &str)| {
             let name = if view == View::Runs && is_job { "Ranks" } else { name };
-            let has_news = view == View::Why
-                && app.track().is_some_and(|track| track.first_failure().is_some());
-            let line = match (view == app.view, FIRST_NAMED[..named].contains(&view)) {
-                (true, _) => {
-                    vec![
-                        styled(TextStyle::Plain, " "),
-                        styled(TextStyle::Chosen, format!(" {digit} {name} ")),
-                    ]
-                }
-                (false, true) => vec![
-                    styled(TextStyle::Accent, format!(" {digit}")),
-                    styled(
-                        if has_news { TextStyle::Bad } else { TextStyle::Faint },
-                        format!(" {name}{gap}"),
-                    ),
-                ],
-                (false, false) => {
-                    vec![styled(
-                        if has_news { TextStyle::Bad } else { TextStyle::Faint },
-                        format!(" {digit}"),
-                    )]
-                }
+            let has_news = view == View::Why && has_failed;
+            let style = if has_news { TextStyle::Bad } else { TextStyle::Faint };
+            let line = if view == app.view {
+                vec![plain(" "), styled(TextStyle::Chosen, format!(" {digit} {name} "))]
+            } else if FIRST_NAMED[..named].contains(&view) {
+                vec![accent(format!(" {digit}")), styled(style, format!(" {name}{gap}"))]
+            } else {
+                vec![styled(style, format!(" {digit}"))]
             };
             (view, line)
         };
@@ -134,17 +121,12 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
         .or_else(|| (1..all).rev().find_map(|named| fitting(named, "", subject.chars().count())))
         .unwrap_or_else(|| tabs(0, ""));
     if let Some(progress) = app.lesson.progress().filter(|_| app.view == View::Overview) {
-        tabs = vec![(View::Overview, vec![styled(TextStyle::Faint, progress)])];
+        tabs = vec![(View::Overview, vec![faint(progress)])];
     }
-    left.push(styled(
-        TextStyle::Strong,
-        format!(" {}", fit_width(&subject, room.saturating_sub(total(&tabs) + 2))),
-    ));
+    let tabs_start = area.right().saturating_sub(total(&tabs) as u16);
+    let mut x = tabs_start.max(area.x + width(&left) as u16);
+    left.push(strong(format!(" {}", fit_width(&subject, room.saturating_sub(total(&tabs) + 2)))));
     canvas.line(area, 0, &left);
-    let mut x = area
-        .right()
-        .saturating_sub(total(&tabs) as u16)
-        .max(area.x + width(&left[..left.len() - 1]) as u16);
     for (view, line) in tabs {
         let place = Rect { x, width: width(&line) as u16, ..area };
         canvas.line(place, 0, &line);
@@ -157,31 +139,27 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     if let Some(stop) = app.pending_stop() {
         let words = format!(" Reading the events round {stop}… Esc cancels.");
-        return canvas.line(area, 0, &[styled(TextStyle::Warning, words)]);
+        return canvas.line(area, 0, &[warning(words)]);
     }
-    if let Some(notice) = app.outbox.notice() {
+    if let Some(notice) = &app.outbox.notice {
         let style = if notice.is_problem { TextStyle::Bad } else { TextStyle::Warning };
         let mut lines = wrap(style, " ", &notice.text, area.width.into());
         lines.truncate(MOST_NOTICE_ROWS);
         return canvas.cover_bottom(canvas.buffer.area, &lines);
     }
     if let Some(grouping) = app.owners.pending_grouping() {
-        return canvas.line(
-            area,
-            0,
-            &[styled(TextStyle::Warning, format!(" Regrouping by {grouping}…"))],
-        );
+        return canvas.line(area, 0, &[warning(format!(" Regrouping by {grouping}…"))]);
     }
     if app.program.as_ref().is_some_and(|program| program.has_keyboard()) {
         let words = " Keys go to the program. Ctrl-] takes them back.";
-        return canvas.line(area, 0, &[styled(TextStyle::Warning, words)]);
+        return canvas.line(area, 0, &[warning(words)]);
     }
-    let mut line = vec![styled(TextStyle::Plain, " ")];
+    let mut line = vec![plain(" ")];
     if let Some(running) = app.sandbox.running() {
         let command = &running.text;
-        line.push(styled(TextStyle::Warning, format!("waiting for `{command}`; R abandons it   ")));
+        line.push(warning(format!("waiting for `{command}`; R abandons it   ")));
     } else if app.playback.is_playing() {
-        line.push(styled(TextStyle::Warning, "playing   "));
+        line.push(warning("playing   "));
     }
     let mut hints = hints(app);
     let hint_width = |hint: &KeyHint| {
@@ -199,9 +177,9 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
         // A click on the word does what the last of its keys does.
         for &(label, action) in &hint.keys {
             canvas.target(split_left(area, width(&line)).1, 0, action);
-            line.push(styled(TextStyle::Accent, format!("{label} ")));
+            line.push(accent(format!("{label} ")));
         }
-        line.push(styled(TextStyle::Faint, format!("{}  ", hint.word)));
+        line.push(faint(format!("{}  ", hint.word)));
     }
     canvas.targets.push((split_left(area, width(&line).saturating_sub(2)).1, MouseTarget::Nothing));
     canvas.line(area, 0, &line);
@@ -213,11 +191,9 @@ pub fn waiting(canvas: &mut Canvas, area: Rect, waited: Duration, is_long: bool)
     const MARKS: [&str; 4] = ["|", "/", "-", "\\"];
     let mark = MARKS[(waited.as_millis() / TICK.as_millis()) as usize % MARKS.len()];
     if is_long {
-        let words = format!(
-            " Working, for {:.1} s so far. Esc drops the keys that wait.",
-            waited.as_secs_f64()
-        );
-        canvas.cover_bottom(area, &[vec![styled(TextStyle::Warning, words)]]);
+        let seconds = waited.as_secs_f64();
+        let words = format!(" Working, for {seconds:.1} s so far. Esc drops the keys that wait.");
+        canvas.cover_bottom(area, &[vec![warning(words)]]);
     }
-    canvas.right_aligned(area, 0, &[styled(TextStyle::Warning, format!(" {mark} "))]);
+    canvas.right_aligned(area, 0, &[warning(format!(" {mark} "))]);
 }

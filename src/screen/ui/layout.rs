@@ -2,19 +2,20 @@
 
 use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_analysis::query::queues;
-use gpumem_core::model::{CapacityKind, CommandVerb, EventId};
+use gpumem_core::model::{CapacityKind, CommandVerb, EventId, FitReport};
 use gpumem_core::store::Moment;
 use gpumem_sandbox::lessons::LessonPanel;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, split_top, wrap};
-use super::panel_stack::{HEIGHT_FOR_GAPS, OPTIONAL_PRIORITY, PanelSlot, stack, stack_by_priority};
+use super::canvas::{Canvas, StyledLine, faint, split_top, wrap};
+use super::panel_stack::PanelSlot::{One, Two};
+use super::panel_stack::{OPTIONAL_PRIORITY, PanelSlot, RankedSlot, stack, stack_by_priority};
 use super::theme::TextStyle;
 use super::{
-    fit, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs, what_if,
-    why,
+    fit_chart, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs,
+    what_if, why,
 };
-use crate::app::{App, AppMode, View};
+use crate::app::{App, AppMode, FitState, View};
 
 /// The least height of the output pane: a title and three of the program's lines.
 const LEAST_OUTPUT: usize = 4;
@@ -32,13 +33,10 @@ const TREE_STEP: usize = 4;
 
 fn waiting(canvas: &mut Canvas, area: Rect) {
     let (title, words) = match (canvas.app.loading, canvas.app.mode) {
-        (Some((read, total)), _) => (
-            "Loading",
-            format!(
-                "{read}{} read. q cancels.",
-                total.map_or_else(String::new, |total| format!(" of {}", total.max(read)))
-            ),
-        ),
+        (Some((read, total)), _) => {
+            let total = total.map_or_else(String::new, |total| format!(" of {}", total.max(read)));
+            ("Loading", format!("{read}{total} read. q cancels."))
+        }
         _ if canvas.app.fit.is_some() => ("Predicting", "Replaying the run…".into()),
         (_, AppMode::Explore) => ("Starting", "Looking for a GPU…".into()),
         (_, AppMode::Follow) => ("Following", "Waiting for the recording's first events…".into()),
@@ -55,7 +53,7 @@ fn has_copies(moment: Moment) -> bool {
 }
 
 /// Returns the overview's panels with their priorities. If not all fit, the lowest numbers stay.
-fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, PanelSlot)> {
+fn overview(app: &App, moment: Moment, width: u16) -> Vec<RankedSlot> {
     use LessonPanel::{
         Addresses, Host, Map, Memory, Sites, Steps, Streams, Timeline, Transfers, Why,
     };
@@ -63,61 +61,37 @@ fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, PanelSlot)> {
     let has_failed = app.failure().is_some();
     let has_host = app.is_relevant(LaneKind::Host) || app.is_relevant(LaneKind::Pinned);
     let unless_failed = |rank: usize| if has_failed { OPTIONAL_PRIORITY + rank } else { rank };
-    let mut slots = Vec::new();
-    let mut add = |is_wanted: bool, rank: usize, slot: PanelSlot| {
-        if is_wanted {
-            slots.push((rank, slot));
-        }
-    };
-    add(!why::shows_gpu(app), 1, PanelSlot::One(Memory));
-    add(has_failed, 0, PanelSlot::One(Why));
-    add(true, 1, PanelSlot::Alerts);
-    add(
-        app.is_relevant(LaneKind::Addresses) || covers.is_map_only(),
-        unless_failed(5),
-        PanelSlot::One(Addresses),
-    );
+    let urgent_if = |is_urgent: bool| if is_urgent { 2 } else { OPTIONAL_PRIORITY };
     // In the sandbox, the panel that the last command affects takes priority.
     let verb = moment.step().map(|step| step.verb);
-    let is_about_host = matches!(
-        verb,
-        None | Some(CommandVerb::Host | CommandVerb::Touch | CommandVerb::Pin | CommandVerb::Unpin)
-    );
-    add(
-        has_host,
-        if is_about_host { unless_failed(6) } else { OPTIONAL_PRIORITY },
-        PanelSlot::One(Host),
-    );
+    let host_verbs = [CommandVerb::Host, CommandVerb::Touch, CommandVerb::Pin, CommandVerb::Unpin];
+    let is_about_host = verb.is_none_or(|verb| host_verbs.contains(&verb));
+    let has_addresses = app.is_relevant(LaneKind::Addresses) || covers.is_map_only();
+    let mut slots = vec![
+        (!why::shows_gpu(app), 1, One(Memory)),
+        (has_failed, 0, One(Why)),
+        (true, 1, PanelSlot::Alerts),
+        (has_addresses, unless_failed(5), One(Addresses)),
+        (has_host, if is_about_host { unless_failed(6) } else { OPTIONAL_PRIORITY }, One(Host)),
+    ];
     if covers.advances_by_command() {
         let queues = queues(moment);
         let is_waiting = queues.iter().any(|queue| !queue.work.is_empty());
-        add(true, unless_failed(3), PanelSlot::One(Map));
-        add(true, 4, PanelSlot::One(Timeline));
-        add(
-            !queues.is_empty(),
-            if is_waiting { 2 } else { OPTIONAL_PRIORITY },
-            PanelSlot::One(Streams),
-        );
-        add(
-            has_copies(moment),
-            if verb == Some(CommandVerb::Copy) { 2 } else { OPTIONAL_PRIORITY },
-            PanelSlot::One(Transfers),
-        );
-        add(true, 2, PanelSlot::One(Steps));
+        slots.extend([
+            (true, unless_failed(3), One(Map)),
+            (true, 4, One(Timeline)),
+            (!queues.is_empty(), urgent_if(is_waiting), One(Streams)),
+            (has_copies(moment), urgent_if(verb == Some(CommandVerb::Copy)), One(Transfers)),
+            (true, 2, One(Steps)),
+        ]);
     } else {
         let has_map = covers.blocks || covers.is_map_only();
         let is_wide = width >= WIDTH_FOR_TWO && covers.blocks;
-        add(covers.has_time(), 2, PanelSlot::One(Timeline));
-        add(
-            has_map,
-            unless_failed(3),
-            if is_wide { PanelSlot::Two(Map, Sites) } else { PanelSlot::One(Map) },
-        );
-        add(
-            covers.blocks && !is_wide,
-            if covers.has_time() { OPTIONAL_PRIORITY } else { 2 },
-            PanelSlot::One(Sites),
-        );
+        slots.extend([
+            (covers.has_time(), 2, One(Timeline)),
+            (has_map, unless_failed(3), if is_wide { Two(Map, Sites) } else { One(Map) }),
+            (covers.blocks && !is_wide, urgent_if(!covers.has_time()), One(Sites)),
+        ]);
     }
     slots
 }
@@ -125,18 +99,13 @@ fn overview(app: &App, moment: Moment, width: u16) -> Vec<(usize, PanelSlot)> {
 /// Fills the space under a page with the timeline and the memory at the cursor.
 fn fill_with_charts(canvas: &mut Canvas, area: Rect, moment: Moment, with_gauge: bool) {
     let covers = moment.track.info.covers;
-    let panels = [
-        (with_gauge, OPTIONAL_PRIORITY, LessonPanel::Memory),
-        // The map shows where the block that is chosen in the tree lies.
-        (
-            covers.has_time(),
-            if canvas.app.view == View::Sites { 2 } else { 0 },
-            LessonPanel::Timeline,
-        ),
-        (covers.blocks, 1, LessonPanel::Map),
+    // The map shows where the block that is chosen in the tree lies, so there it comes first.
+    let timeline_priority = if canvas.app.view == View::Sites { 2 } else { 0 };
+    let slots = [
+        (with_gauge, OPTIONAL_PRIORITY, One(LessonPanel::Memory)),
+        (covers.has_time(), timeline_priority, One(LessonPanel::Timeline)),
+        (covers.blocks, 1, One(LessonPanel::Map)),
     ];
-    let wanted = panels.into_iter().filter(|it| it.0);
-    let slots: Vec<_> = wanted.map(|(_, rank, panel)| (rank, PanelSlot::One(panel))).collect();
     if area.height >= LEAST_FOR_PICTURES {
         stack_by_priority(canvas, area, moment, &slots);
     }
@@ -165,18 +134,17 @@ fn gpus(canvas: &mut Canvas, area: Rect) {
 }
 
 fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
-    let key = legend::flow_entries(
-        map::legend_entries(canvas.app, moment),
-        area.width.into(),
-        1 + usize::from(area.height / 30),
-    );
+    let entries = map::legend_entries(canvas.app, moment);
+    let key = legend::flow_entries(entries, area.width.into(), 1 + usize::from(area.height / 30));
     let (above, below) = split_top(area, usize::from(area.height) - key.len());
-    let mut slots =
-        vec![(1, PanelSlot::One(LessonPanel::Addresses)), (0, PanelSlot::One(LessonPanel::Map))];
+
     let gauge = canvas.app.fresh_failure().and_then(|failure| failure.gauge.as_ref());
-    if gauge.is_some_and(|gauge| gauge.capacity == CapacityKind::Addresses) {
-        slots.insert(1, (2, PanelSlot::One(LessonPanel::Why)));
-    }
+    let is_out_of_addresses = gauge.is_some_and(|gauge| gauge.capacity == CapacityKind::Addresses);
+    let slots = [
+        (true, 1, One(LessonPanel::Addresses)),
+        (is_out_of_addresses, 2, One(LessonPanel::Why)),
+        (true, 0, One(LessonPanel::Map)),
+    ];
     stack_by_priority(canvas, above, moment, &slots);
     canvas.lines(below, &key);
 }
@@ -184,21 +152,18 @@ fn map_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
 /// Draws the timelines of two runs, and under them the tree of their differences.
 fn comparison_view(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
-    let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
-    let headline = app
-        .comparison
-        .as_ref()
-        .map(|it| wrap(TextStyle::Strong, "", &it.headline(), area.width.into()));
-    let mut lines = headline.unwrap_or_default();
+    let width = usize::from(area.width);
+    let headline = app.comparison.as_ref().map(|comparison| comparison.headline());
+    let mut lines = headline.map_or_else(Vec::new, |it| wrap(TextStyle::Strong, "", &it, width));
     let notes = app.comparison.iter().flat_map(|comparison| &comparison.notes);
-    lines.extend(notes.flat_map(|note| wrap(TextStyle::Warning, "", note, area.width.into())));
+    lines.extend(notes.flat_map(|note| wrap(TextStyle::Warning, "", note, width)));
     lines.truncate(usize::from(area.height) / 5);
     canvas.lines(area, &lines);
     let rest = split_top(area, lines.len()).1;
     let rows = if two_runs::is_available(app) { usize::from(rest.height) * 9 / 20 } else { 0 };
     let (timelines, tree) = split_top(rest, rows);
     two_runs::draw(canvas, timelines);
-    sites::draw_differences(canvas, split_top(tree, gap).1);
+    sites::draw_differences(canvas, split_top(tree, canvas.gap()).1);
 }
 
 fn tree_view(canvas: &mut Canvas, area: Rect, moment: Moment) {
@@ -232,6 +197,7 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
     }
     let covers = moment.track.info.covers;
     let has_lives = covers.has_time() && covers.blocks && !app.timeline.shows_placement;
+    let height_for_copies = if covers.advances_by_command() { TALL } else { VERY_TALL };
     let panels: &[(bool, LessonPanel)] = match app.view {
         View::Overview if app.lesson.is_on() => return lesson::draw(canvas, area, moment),
         _ if app.shows_report() => {
@@ -240,7 +206,7 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             return fill_with_charts(canvas, rest, moment, covers.blocks && !has_failure);
         }
         View::WhatIf if let Some(fit_state) = &app.fit => {
-            return fit::draw(canvas, area, moment, fit_state);
+            return fit_view(canvas, area, moment, fit_state);
         }
         View::WhatIf => {
             let rest = what_if::draw(canvas, area);
@@ -263,11 +229,7 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             (covers.blocks && area.height >= VERY_TALL, Memory),
             (true, Timeline),
             (has_lives, Lifetimes),
-            (
-                has_copies(moment)
-                    && area.height >= if covers.advances_by_command() { TALL } else { VERY_TALL },
-                Transfers,
-            ),
+            (has_copies(moment) && area.height >= height_for_copies, Transfers),
         ],
         View::Pools => &[
             (true, Memory),
@@ -283,7 +245,36 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
         ],
         View::Why | View::Processes | View::Output => &[],
     };
-    let slots: Vec<_> =
-        panels.iter().filter(|it| it.0).map(|&(_, panel)| PanelSlot::One(panel)).collect();
-    stack(canvas, area, moment, &slots);
+    let wanted: Vec<_> = panels.iter().filter(|it| it.0).map(|&(_, panel)| panel).collect();
+    stack(canvas, area, moment, &wanted);
+}
+
+/// The text of `fit` takes at most the view's height divided by this.
+const TEXT_HEIGHT_DIVISOR: usize = 5;
+
+fn fit_summary(fit: &FitReport, width: usize, most: usize) -> Vec<StyledLine> {
+    let style = if fit.safe.is_some() { TextStyle::Good } else { TextStyle::Warning };
+    let mut lines = wrap(style, "", &fit.headline(), width);
+    let notes = [fit.lucky_sizes_note(), fit.verification_note(), fit.alternative_note()];
+    lines.extend(notes.iter().flatten().flat_map(|it| wrap(TextStyle::Plain, "", it, width)));
+    lines
+        .extend(fit.warnings.iter().flat_map(|it| wrap(TextStyle::Warning, "Beware: ", it, width)));
+    if lines.len() > most {
+        lines.truncate(most - 1);
+        lines.push(vec![faint("… the rest is printed when you quit.")]);
+    }
+    lines
+}
+
+/// Draws the What-if view of `fit`: the answer, memory against size, and the run at the chosen
+/// size.
+fn fit_view(canvas: &mut Canvas, area: Rect, moment: Moment, fit_state: &FitState) {
+    let gap = canvas.gap();
+    let most = usize::from(area.height) / TEXT_HEIGHT_DIVISOR + 1;
+    let lines = fit_summary(&fit_state.fit, area.width.into(), most);
+    canvas.lines(area, &lines);
+    let pictures = split_top(area, lines.len() + gap).1;
+    let (above, below) = split_top(pictures, usize::from(pictures.height) / 2);
+    fit_chart::draw(canvas, above, &fit_state.fit, fit_state.shown.as_ref());
+    stack(canvas, split_top(below, gap).1, moment, &[LessonPanel::Timeline]);
 }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use gpumem_analysis::query::{BarSlice, Grouping};
+use gpumem_core::model::Bytes;
 
-use super::canvas::{StyledLine, StyledText, fit_site, styled, width};
+use super::canvas::{StyledLine, StyledText, faint, fit_site, plain, styled, width};
 use super::paint::{ChartCell, FillKind};
 use super::theme::TextStyle;
 use crate::app::App;
@@ -13,6 +14,7 @@ use crate::app::App;
 const MOST_LABEL_WIDTH: usize = 30;
 /// The width of "+9 more".
 const MORE_WIDTH: usize = 7;
+const SIZE_WIDTH: usize = 10;
 const GAP: &str = "  ";
 
 pub fn infers_roles(app: &App) -> bool {
@@ -32,15 +34,18 @@ pub fn stage(app: &App) -> String {
     stage.map(|stage| stage.to_string()).unwrap_or_default()
 }
 
-pub fn swatch(fill_kind: FillKind) -> StyledText {
-    styled(TextStyle::Paint(ChartCell::solid(fill_kind)), " ")
+pub fn swatch(kind: FillKind) -> StyledText {
+    styled(TextStyle::Paint(ChartCell::solid(kind)), " ")
 }
 
-pub fn word_entry(fill_kind: FillKind, words: &str) -> StyledLine {
-    vec![
-        swatch(fill_kind),
-        styled(TextStyle::Faint, format!(" {}", fit_site(words, MOST_LABEL_WIDTH).trim_end())),
-    ]
+pub fn word_entry(kind: FillKind, words: &str) -> StyledLine {
+    vec![swatch(kind), faint(format!(" {}", fit_site(words, MOST_LABEL_WIDTH).trim_end()))]
+}
+
+/// Returns one row of a legend that is `width` columns wide, with the size at its right edge.
+pub fn row(kind: FillKind, label: &str, size: Bytes, style: TextStyle, width: usize) -> StyledLine {
+    let label = fit_site(label, width.saturating_sub(SIZE_WIDTH + 3));
+    vec![swatch(kind), plain(format!(" {label} ")), styled(style, format!("{size:>SIZE_WIDTH$}"))]
 }
 
 /// Returns a legend entry with the size for each slice, largest first.
@@ -49,7 +54,7 @@ pub fn entries<'a>(slices: impl IntoIterator<Item = &'a BarSlice>) -> Vec<Styled
     slices.sort_by_key(|slice| Reverse(slice.size));
     let entry = |slice: &BarSlice| {
         let mut line = word_entry(slice.owner.into(), &slice.label);
-        line.push(styled(TextStyle::Plain, format!(" {}", slice.size)));
+        line.push(plain(format!(" {}", slice.size)));
         line
     };
     slices.into_iter().map(entry).collect()
@@ -68,10 +73,10 @@ pub fn flow_entries(entries: Vec<StyledLine>, room: usize, rows: usize) -> Vec<S
             && let Some(entry) = entries.next_if(|it| line.is_empty() || taken + width(it) <= room)
         {
             line.extend(entry);
-            line.push(styled(TextStyle::Plain, GAP));
+            line.push(plain(GAP));
         }
         if is_last && entries.len() > 0 {
-            line.push(styled(TextStyle::Faint, format!("+{} more", entries.len())));
+            line.push(faint(format!("+{} more", entries.len())));
         }
         lines.push(line);
     }

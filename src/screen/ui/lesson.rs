@@ -4,8 +4,10 @@ use gpumem_core::store::Moment;
 use gpumem_sandbox::lessons::{LessonPanel, LessonPlayer, QuizQuestion, SlidePhase};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, StyledLine, split_top, styled, wrap};
-use super::panel_stack::{HEIGHT_FOR_GAPS, PanelSlot, stack};
+use super::canvas::{
+    Canvas, HEIGHT_FOR_GAPS, StyledLine, StyledText, accent, split_top, styled, wrap,
+};
+use super::panel_stack::stack;
 use super::theme::TextStyle;
 use super::{prose, why};
 use crate::app::App;
@@ -21,12 +23,17 @@ struct SlideWriter<'a> {
 }
 
 impl SlideWriter<'_> {
-    fn paragraph_lines(
+    /// Formats text that is written for the slide before it runs. `lead` is in the same style.
+    fn say(&self, text: &str, style: TextStyle, lead: &str) -> Vec<StyledLine> {
+        self.prose(text, SlidePhase::Before, style, styled(style, lead))
+    }
+
+    fn prose(
         &self,
         text: &str,
         phase: SlidePhase,
         style: TextStyle,
-        lead: (TextStyle, &str),
+        lead: StyledText,
     ) -> Vec<StyledLine> {
         let paragraphs = self.player.read(text, phase, &self.app.history);
         prose::lines(self.app, &paragraphs, style, lead, self.width)
@@ -44,27 +51,12 @@ impl SlideWriter<'_> {
     /// hidden, since they would reveal the answer.
     fn before(&self) -> Vec<StyledLine> {
         let slide = self.player.slide();
-        let mut lines = self.paragraph_lines(
-            &slide.before,
-            SlidePhase::Before,
-            TextStyle::Plain,
-            (TextStyle::Accent, ""),
-        );
+        let mut lines = self.prose(&slide.before, SlidePhase::Before, TextStyle::Plain, accent(""));
         if let Some(question) = &slide.question {
-            lines.extend(self.paragraph_lines(
-                &question.text,
-                SlidePhase::Before,
-                TextStyle::Warning,
-                (TextStyle::Warning, "Predict: "),
-            ));
+            lines.extend(self.say(&question.text, TextStyle::Warning, "Predict: "));
             for (answer, number) in question.answers.iter().zip(1..) {
-                let lead = (TextStyle::Accent, &format!("  {number}  ")[..]);
-                lines.extend(self.paragraph_lines(
-                    answer,
-                    SlidePhase::Before,
-                    TextStyle::Plain,
-                    lead,
-                ));
+                let lead = accent(format!("  {number}  "));
+                lines.extend(self.prose(answer, SlidePhase::Before, TextStyle::Plain, lead));
             }
         } else if slide.goal.is_empty() {
             lines.extend(self.commands("› "));
@@ -77,20 +69,15 @@ impl SlideWriter<'_> {
 
     /// Repeats the question, with the learner's choice if it was wrong, and the right answer.
     fn answered(&self, question: &QuizQuestion, right: usize) -> Vec<StyledLine> {
-        let say = |text: &str, style, lead| {
-            self.paragraph_lines(text, SlidePhase::Before, style, (style, lead))
-        };
-        let mut lines = say(&question.text, TextStyle::Plain, "");
+        let mut lines = self.say(&question.text, TextStyle::Plain, "");
         let given = self.player.answers[self.player.slide_index];
         if let Some(wrong) = given.filter(|&given| given != right) {
-            lines.extend(say(
-                &format!("{} (your choice)", question.answers[wrong]),
-                TextStyle::Warning,
-                "  ✕ ",
-            ));
+            let answer = format!("{} (your choice)", question.answers[wrong]);
+            lines.extend(self.say(&answer, TextStyle::Warning, "  ✕ "));
         }
         let remark = if given == Some(right) { " (your choice)" } else { "" };
-        lines.extend(say(&format!("{}{remark}", question.answers[right]), TextStyle::Good, "  ✓ "));
+        let answer = format!("{}{remark}", question.answers[right]);
+        lines.extend(self.say(&answer, TextStyle::Good, "  ✓ "));
         lines
     }
 
@@ -116,16 +103,10 @@ impl SlideWriter<'_> {
                 let words = format!("This machine did not do what the lesson expects. {surprise}.");
                 wrap(TextStyle::Bad, "", &words, self.width)
             }
-            None => self.paragraph_lines(
-                &slide.after,
-                SlidePhase::After,
-                TextStyle::Plain,
-                (TextStyle::Accent, ""),
-            ),
+            None => self.prose(&slide.after, SlidePhase::After, TextStyle::Plain, accent("")),
         });
         let style = if slide.after.is_empty() { TextStyle::Plain } else { TextStyle::Faint };
-        let mut opening =
-            self.paragraph_lines(&slide.before, SlidePhase::Before, style, (style, ""));
+        let mut opening = self.say(&slide.before, style, "");
         let commands = if slide.goal.is_empty() { self.commands("› ") } else { Vec::new() };
         if opening.len() + commands.len() + lines.len() <= rows {
             opening.extend(commands);
@@ -155,6 +136,11 @@ pub(super) fn slide_text(
     (lines, rows)
 }
 
+/// Whether the slide has an action that is yet to run.
+fn is_about_to_act(player: &LessonPlayer) -> bool {
+    player.phase == SlidePhase::Before && player.slide().has_action()
+}
+
 fn hint(player: &LessonPlayer) -> &'static str {
     if player.is_busy() {
         "running…"
@@ -168,10 +154,7 @@ fn hint(player: &LessonPlayer) -> &'static str {
         "The end. Space lists the lessons"
     } else if player.is_asking() {
         "Press a number, or Space just to see"
-    } else if player.phase == SlidePhase::Before
-        && !player.slide().lines.is_empty()
-        && player.slide().has_action()
-    {
+    } else if is_about_to_act(player) && !player.slide().lines.is_empty() {
         "Space runs it"
     } else {
         "Space goes on"
@@ -185,14 +168,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let (text, below) = split_top(area, 1 + rows);
     let hidden = canvas.page(split_top(text, 1).1, &lines);
     let hint = if app.row < hidden { "↓ scrolls" } else { hint(player) };
-    canvas.title_bar(text, &[styled(TextStyle::Accent, &player.slide().title)], hint);
+    canvas.title_bar(text, &[accent(&player.slide().title)], hint);
     let mut panels = player.slide().panels.clone();
     // Before the commands run, a verdict would be the last step's or none.
-    panels.retain(|&panel| {
-        panel != LessonPanel::Why
-            || player.phase == SlidePhase::After
-            || !player.slide().has_action()
-    });
+    panels.retain(|&panel| panel != LessonPanel::Why || !is_about_to_act(player));
     if player.has_diverged {
         panels.retain(|panel| !matches!(panel, LessonPanel::Steps | LessonPanel::Why));
         panels.insert(0, LessonPanel::Steps);
@@ -203,6 +182,6 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     if panels.contains(&LessonPanel::Why) && why::shows_gpu(app) {
         panels.retain(|&panel| panel != LessonPanel::Memory);
     }
-    let slots: Vec<_> = panels.into_iter().map(PanelSlot::One).collect();
-    stack(canvas, split_top(below, usize::from(area.height >= HEIGHT_FOR_GAPS)).1, moment, &slots);
+
+    stack(canvas, split_top(below, usize::from(area.height >= HEIGHT_FOR_GAPS)).1, moment, &panels);
 }

@@ -5,7 +5,6 @@ mod bar;
 mod block;
 mod canvas;
 mod detail;
-mod fit;
 mod fit_chart;
 mod gauge;
 mod glossary;
@@ -41,7 +40,7 @@ mod why;
 use std::time::Duration;
 
 use gpumem_core::model::{FitReport, text};
-pub use mouse::MouseState;
+pub(crate) use mouse::MouseState;
 pub use output::pane_size;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -67,13 +66,8 @@ pub fn draw(buffer: &mut Buffer, app: &App, theme: &Theme) -> DrawResult {
     let area = buffer.area;
     let mut canvas = Canvas::new(buffer, app, theme);
     if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
-        let lines = canvas::wrap(
-            TextStyle::Plain,
-            "",
-            "This window is too small: 80×24 shows everything. q quits.",
-            area.width.into(),
-        );
-        canvas.lines(area, &lines);
+        let words = "This window is too small: 80×24 shows everything. q quits.";
+        canvas.lines(area, &canvas::wrap(TextStyle::Plain, "", words, area.width.into()));
     } else {
         let body = area.inner(Margin::new(MARGIN, 1));
         header_footer::header(&mut canvas, Rect { height: 1, ..area });

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use gpumem_analysis::query::{AbsentOwner, Trend, fullest_in};
 use gpumem_core::model::{Bytes, GpuStatus, MIB, Time, UsageCategory, format_duration};
+use itertools::Itertools;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::bar::{self, plain_slice};
 use super::canvas::{
-    Canvas, StyledLine, join_caption, split_left, split_top, styled, visible_rows,
+    Canvas, StyledLine, faint, join_caption, split_left, split_top, strong, visible_rows, warning,
 };
 use super::mouse::MouseTarget;
 use super::paint::{CellRow, FillKind, Shade};
@@ -39,11 +40,8 @@ struct MonitorAxis {
 impl MonitorAxis {
     fn new(app: &App, columns: usize) -> Self {
         let each = (app.monitor.period(app.mode).as_nanos() as u64 / columns.max(1) as u64).max(1);
-        Self {
-            end: Time(app.monitor.now().0.div_ceil(each).saturating_mul(each)),
-            column_nanos: each,
-            columns,
-        }
+        let end = Time(app.monitor.now().0.div_ceil(each).saturating_mul(each));
+        Self { end, column_nanos: each, columns }
     }
 
     fn of(&self, column: usize) -> std::ops::Range<Time> {
@@ -54,32 +52,29 @@ impl MonitorAxis {
     }
 
     /// Returns the axis labels, which say how long ago at round times.
-    fn labels(&self, is_live: bool) -> StyledLine {
+    fn labels(&self, is_live: bool) -> CellRow {
         let mut cell_row = CellRow::blank(self.columns);
         let latest = if is_live { "now╵" } else { "end╵" };
         cell_row.overwrite(self.columns.saturating_sub(4), TextStyle::Faint, latest);
         let step = round_time_from(self.column_nanos * COLUMNS_PER_TICK as u64);
-        for ago in (1..).map(|number| number * step) {
-            let Some(column) = self.columns.checked_sub((ago / self.column_nanos) as usize) else {
-                break;
-            };
+        let column_at = |ago: u64| self.columns.checked_sub((ago / self.column_nanos) as usize);
+        for (ago, column) in (1..).map_while(|it| Some((it * step, column_at(it * step)?))) {
             cell_row.overwrite(column, TextStyle::Faint, &format!("╵-{}", time_label(ago, step)));
         }
-        cell_row.line()
+        cell_row
     }
 }
 
 fn title(app: &App, gpu: &GpuStatus, width: u16) -> StyledLine {
-    let mut title = vec![styled(TextStyle::Strong, format!("GPU {}", gpu.index))];
+    let mut title = vec![strong(format!("GPU {}", gpu.index))];
     if width >= WIDTH_FOR_NAME {
-        title
-            .push(styled(TextStyle::Faint, format!(" {}", gpu.name.trim_start_matches("NVIDIA "))));
+        title.push(faint(format!(" {}", gpu.name.trim_start_matches("NVIDIA "))));
     }
     let trend = app.monitor.trend(gpu, None);
     if let Some(time) = gpu.free.and_then(|free| trend.time_to_fill(free)) {
         // It is an estimate, so it has no decimals of a second.
         let time = format_duration(Duration::from_secs(time.as_secs().max(1))).replace(".0 ", " ");
-        title.push(styled(TextStyle::Warning, format!("  full in {time}")));
+        title.push(warning(format!("  full in {time}")));
     }
     title
 }
@@ -88,13 +83,8 @@ fn figures(app: &App, gpu: &GpuStatus) -> String {
     let Some((used, usable)) = gpu.used.zip(gpu.usable()) else { return "unknown".into() };
     let growth = match app.monitor.trend(gpu, None) {
         Trend::Rising { per_minute, over } => {
-            vec![
-                format!("+{per_minute}/min"),
-                format!(
-                    "if it goes on as in the last {}",
-                    time_label(over.as_nanos() as u64, 1_000_000_000)
-                ),
-            ]
+            let over = time_label(over.as_nanos() as u64, 1_000_000_000);
+            vec![format!("+{per_minute}/min"), format!("if it goes on as in the last {over}")]
         }
         Trend::NotRising => vec!["not rising".into()],
         Trend::Unknown => Vec::new(),
@@ -117,10 +107,9 @@ fn figures(app: &App, gpu: &GpuStatus) -> String {
 fn label_departed(rows: &mut [CellRow], absentee: &AbsentOwner) {
     let AbsentOwner { band, label, columns: places } = absentee;
     for words in [label, label.split(' ').next().unwrap_or_default()] {
-        for (row, column) in (0..rows.len()).flat_map(|row| places.clone().map(move |at| (row, at)))
-        {
-            let is_own =
-                rows[row].solid_fill_at(column).is_some_and(|it| it.kind == FillKind::Band(*band));
+        for (row, column) in (0..rows.len()).cartesian_product(places.clone()) {
+            let fill = rows[row].solid_fill_at(column);
+            let is_own = fill.is_some_and(|fill| fill.kind == FillKind::Band(*band));
             if is_own && rows[row].write(column, LabelStyle::Strong, &format!(" {words}")) {
                 return;
             }
@@ -145,22 +134,16 @@ fn history(canvas: &mut Canvas, area: Rect, gpu: &GpuStatus, usable: Bytes, has_
     let unwatched = columns.iter().take_while(|layers| layers.is_empty()).count();
     if let Some(middle) = chart.rows.get_mut(rows / 2) {
         let start = (unwatched / 2).saturating_sub(8);
-        middle.label(
-            start as f64..unwatched as f64,
-            LabelStyle::Faint,
-            &["before watching".into()],
-        );
+        middle.place(start as f64..unwatched as f64, LabelStyle::Faint, "before watching");
     }
     for absentee in gpu_owners.absent_owners(&states, gpu) {
         label_departed(&mut chart.rows, &absentee);
     }
     let at_cursor =
         |&column: &usize| app.cursor_time().is_some_and(|time| times.of(column).contains(&time));
-    if let Some(column) = (0..times.columns).find(at_cursor) {
-        draw_cursor(&mut chart.rows, column);
-    }
+    draw_cursor(&mut chart.rows, (0..times.columns).find(at_cursor));
     canvas.lines(area, &chart.lines());
-    canvas.line(area, rows, &[ticks::zero(), times.labels(app.mode != AppMode::Replay)].concat());
+    canvas.line(area, rows, &times.labels(app.mode != AppMode::Replay).after(ticks::zero()));
     canvas.targets.push((area, MouseTarget::Monitor));
 }
 
@@ -184,7 +167,7 @@ fn draw_gpu(canvas: &mut Canvas, area: Rect, gpu: &GpuStatus, is_lowest: bool) {
     let chart = split_top(below, is_roomy.into()).1;
     match gpu.usable() {
         Some(usable) => history(canvas, chart, gpu, usable, is_roomy || is_lowest),
-        None => canvas.paragraph(below, TextStyle::Faint, "NVML has no figures for it."),
+        None => canvas.note(below, "NVML has no figures for it."),
     }
 }
 

@@ -26,7 +26,7 @@ pub enum MouseTarget {
 #[derive(Default)]
 pub struct MouseState {
     /// The targets of the last frame. Later ones lie on top.
-    targets: Vec<(Rect, MouseTarget)>,
+    pub targets: Vec<(Rect, MouseTarget)>,
     /// Where the button went down, and the column that the drag has reached.
     held: Option<(Position, u16)>,
 }
@@ -38,10 +38,6 @@ fn nearest(area: Rect, at: Position) -> (usize, usize) {
 }
 
 impl MouseState {
-    pub fn set_targets(&mut self, targets: Vec<(Rect, MouseTarget)>) {
-        self.targets = targets;
-    }
-
     fn under(&self, at: Position) -> Option<&(Rect, MouseTarget)> {
         self.targets.iter().rfind(|(area, _)| area.contains(at))
     }
@@ -50,11 +46,8 @@ impl MouseState {
         match self.under(at) {
             Some(&(area, MouseTarget::Map)) => {
                 let (row, column) = nearest(area, at);
-                UserAction::Mouse(Gesture::Map {
-                    row,
-                    column,
-                    input: MouseInput::Zoom { is_inwards },
-                })
+                let input = MouseInput::Zoom { is_inwards };
+                UserAction::Mouse(Gesture::Map { row, column, input })
             }
             Some((area, MouseTarget::Timeline(_) | MouseTarget::TimeAxis)) => {
                 let place = (f64::from(at.x - area.x) + 0.5) / f64::from(area.width);
@@ -74,9 +67,7 @@ impl MouseState {
         match (target, input) {
             (MouseTarget::Button(action), MouseInput::Click) => Some(*action),
             (MouseTarget::Map, _) => Some(UserAction::Mouse(Gesture::Map { row, column, input })),
-            (MouseTarget::Timeline(positions), _) => {
-                positions.get(column).copied().map(UserAction::Seek)
-            }
+            (MouseTarget::Timeline(moments), _) => Some(UserAction::Seek(*moments.get(column)?)),
             (MouseTarget::TimeAxis, MouseInput::Drag) => {
                 let share = (f64::from(last_column) - f64::from(at.x)) / f64::from(area.width);
                 Some(UserAction::Mouse(Gesture::PanTimeline(share)))

@@ -40,27 +40,21 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         .rfind(is_written)
         .map_or(0, |last| (last + 1).saturating_sub(inside.height));
     for position in inside.positions() {
-        let Some(cell) = screen
-            .cell(first + position.y - inside.y, position.x - inside.x)
-            .filter(|cell| cell.has_contents())
-        else {
-            continue;
-        };
+        let cell = screen.cell(first + position.y - inside.y, position.x - inside.x);
+        let Some(cell) = cell.filter(|cell| cell.has_contents()) else { continue };
         let mut style = Style::reset();
         if canvas.theme.depth != ColourDepth::None {
             style = style.fg(colour(cell.fgcolor())).bg(colour(cell.bgcolor()));
         }
-        if cell.bold() {
-            style = style.add_modifier(Modifier::BOLD);
-        }
-        if cell.inverse() {
-            style = style.add_modifier(Modifier::REVERSED);
-        }
+        style.add_modifier.set(Modifier::BOLD, cell.bold());
+        style.add_modifier.set(Modifier::REVERSED, cell.inverse());
+        style.sub_modifier -= style.add_modifier;
+        let room = usize::from(inside.right() - position.x);
         canvas.buffer.set_stringn(
             position.x,
             position.y,
             text::clean(cell.contents()),
-            (inside.right() - position.x).into(),
+            room,
             style,
         );
     }

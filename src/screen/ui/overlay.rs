@@ -6,8 +6,8 @@ use tui_input::Input;
 
 use super::block::{self, StackDetail};
 use super::canvas::{
-    BOX_COLUMNS, BOX_ROWS, Canvas, StyledLine, fit_width, inner_height, inner_width, styled,
-    visible_rows, wrap,
+    BOX_COLUMNS, BOX_ROWS, Canvas, StyledLine, accent, faint, fit_width, inner_height, inner_width,
+    plain, strong, styled, visible_rows, wrap,
 };
 use super::glossary;
 use super::theme::TextStyle;
@@ -44,88 +44,65 @@ fn edited(input: &Input, width: usize) -> StyledLine {
     let first = cursor - characters[..cursor].iter().rev().take_while(fits).count();
     let text = |characters: &[char]| characters.iter().collect::<String>();
     vec![
-        styled(TextStyle::Strong, text(&characters[first..cursor])),
+        strong(text(&characters[first..cursor])),
         styled(TextStyle::Chosen, characters[cursor]),
-        styled(TextStyle::Strong, text(&characters[cursor + 1..])),
+        strong(text(&characters[cursor + 1..])),
     ]
 }
 
 fn prompt(canvas: &mut Canvas, screen: Rect, prompt: &Prompt) {
     let width = usize::from(screen.width);
-    let verb = prompt
-        .input
-        .value()
-        .rsplit(';')
-        .next()
-        .and_then(|statement| statement.split_whitespace().next())
-        .unwrap_or_default();
+    let statement = prompt.input.value().rsplit(';').next().unwrap_or_default();
+    let verb = statement.split_whitespace().next().unwrap_or_default();
     let (style, hint) = match (&prompt.problem, script::usage(verb)) {
-        (Some(problem), _) => (TextStyle::Bad, problem.clone()),
-        _ if prompt.is_search && canvas.app.view == View::Sites => {
-            (TextStyle::Faint, TREE_HINT.into())
-        }
-        _ if prompt.is_search => (TextStyle::Faint, SEARCH_HINT.into()),
-        _ if !prompt.candidates.is_empty() => (TextStyle::Accent, prompt.candidates.join("  ")),
-        (None, Some((form, purpose))) => (TextStyle::Faint, format!("{form}: {purpose}")),
-        (None, None) => (TextStyle::Faint, COMMAND_HINT.into()),
+        (Some(problem), _) => styled(TextStyle::Bad, problem),
+        _ if prompt.is_search && canvas.app.view == View::Sites => faint(TREE_HINT),
+        _ if prompt.is_search => faint(SEARCH_HINT),
+        _ if !prompt.candidates.is_empty() => accent(prompt.candidates.join("  ")),
+        (None, Some((form, purpose))) => faint(format!("{form}: {purpose}")),
+        (None, None) => faint(COMMAND_HINT),
     };
     let mut lines = wrap(style, " ", &hint, width);
     lines.truncate(MOST_HINT_ROWS);
-    let sign = styled(TextStyle::Accent, if prompt.is_search { " /" } else { " :" });
+    let sign = accent(if prompt.is_search { " /" } else { " :" });
     lines.push([vec![sign], edited(&prompt.input, width - 2)].concat());
     canvas.cover_bottom(screen, &lines);
 }
 
-fn dialog(
-    canvas: &mut Canvas,
-    screen: Rect,
-    width: u16,
-    title: &str,
-    keys: &str,
-    lines: &[StyledLine],
-) {
-    let area = screen.centered(
-        Constraint::Length(width),
-        Constraint::Length((lines.len() as u16).saturating_add(BOX_ROWS)),
-    );
+fn dialog(canvas: &mut Canvas, width: u16, title: &str, keys: &str, lines: &[StyledLine]) {
+    let height = (lines.len() as u16).saturating_add(BOX_ROWS);
+    let area = canvas.buffer.area.centered(Constraint::Length(width), Constraint::Length(height));
     let inside = canvas.boxed(area, title, keys);
     canvas.lines(inside, lines);
 }
 
 /// Draws a read-only dialog, scrolled to `top`.
-fn page(
-    canvas: &mut Canvas,
-    screen: Rect,
-    width: u16,
-    title: &str,
-    top: usize,
-    lines: &[StyledLine],
-) {
-    let hidden = lines.len().saturating_sub(inner_height(screen.height));
+fn page(canvas: &mut Canvas, width: u16, title: &str, top: usize, lines: &[StyledLine]) {
+    let hidden = lines.len().saturating_sub(inner_height(canvas.buffer.area.height));
     canvas.metrics.overlay_hidden = hidden;
     let keys = if hidden > top { "↓ scrolls · any other key closes" } else { "any key closes" };
-    dialog(canvas, screen, width, title, keys, &lines[top.min(hidden)..]);
+    dialog(canvas, width, title, keys, &lines[top.min(hidden)..]);
 }
 
 fn form(canvas: &mut Canvas, screen: Rect, form: &Form) {
     let width = screen.width.min(FORM_WIDTH);
     let room = inner_width(width);
     let mut lines = Vec::new();
-    for (index, field) in form.fields().into_iter().enumerate() {
+    for (index, field) in form.fields.iter().enumerate() {
         let has_focus = index == form.focus;
         let style = if has_focus { TextStyle::Accent } else { TextStyle::Faint };
-        let mut line = vec![styled(style, fit_width(field.label(), LABEL_WIDTH))];
+        let mut line = vec![styled(style, fit_width(field.label, LABEL_WIDTH))];
         if !has_focus {
-            line.push(styled(TextStyle::Plain, field.text()));
-        } else if let Some(input) = field.input() {
-            line.extend(edited(input, room - LABEL_WIDTH));
+            line.push(plain(field.text()));
+        } else if field.choice_count() == 0 {
+            line.extend(edited(&field.input, room - LABEL_WIDTH));
         } else {
             line.push(styled(TextStyle::Chosen, format!(" {} ", field.text())));
-            line.push(styled(TextStyle::Faint, format!("  ← → {} choices", field.choice_count())));
+            line.push(faint(format!("  ← → {} choices", field.choice_count())));
         }
         lines.push(line);
-        if !field.hint().is_empty() {
-            lines.extend(wrap(TextStyle::Faint, &" ".repeat(LABEL_WIDTH), field.hint(), room));
+        if !field.hint.is_empty() {
+            lines.extend(wrap(TextStyle::Faint, &" ".repeat(LABEL_WIDTH), field.hint, room));
         }
     }
     if let Some(command) = form.command() {
@@ -136,7 +113,7 @@ fn form(canvas: &mut Canvas, screen: Rect, form: &Form) {
         lines.extend(wrap(TextStyle::Bad, "", problem, room));
     }
     let keys = "Enter does it · Tab next field · Esc cancels";
-    dialog(canvas, screen, width, form.title(), keys, &lines);
+    dialog(canvas, width, form.title, keys, &lines);
 }
 
 fn menu(canvas: &mut Canvas, screen: Rect, menu: &Menu) {
@@ -156,18 +133,11 @@ fn menu(canvas: &mut Canvas, screen: Rect, menu: &Menu) {
     }
     let visible =
         visible_rows(menu.labels().len(), menu.selected, height.saturating_sub(lines.len()));
-    for (index, (key, label)) in
-        menu.labels().enumerate().filter(|(index, _)| visible.contains(index))
-    {
-        lines.push(vec![
-            styled(TextStyle::Accent, format!("{key} ")),
-            styled(
-                if index == menu.selected { TextStyle::Chosen } else { TextStyle::Plain },
-                format!(" {label} "),
-            ),
-        ]);
+    for (index, (key, label)) in menu.labels().enumerate().take(visible.end).skip(visible.start) {
+        let style = if index == menu.selected { TextStyle::Chosen } else { TextStyle::Plain };
+        lines.push(vec![accent(format!("{key} ")), styled(style, format!(" {label} "))]);
     }
-    dialog(canvas, screen, width, &title, "Enter or its key chooses · Esc closes", &lines);
+    dialog(canvas, width, &title, "Enter or its key chooses · Esc closes", &lines);
 }
 
 fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
@@ -178,31 +148,24 @@ fn help(canvas: &mut Canvas, screen: Rect, top: usize) {
     let rows = bindings.len().div_ceil(columns);
     let entry = |index: usize| {
         let binding = bindings.get(index)?;
-        Some([
-            styled(TextStyle::Accent, format!("{:<KEY_WIDTH$} ", binding.label)),
-            styled(
-                TextStyle::Plain,
-                fit_width(
-                    binding.help,
-                    each.saturating_sub(binding.label.chars().count().max(KEY_WIDTH) + 1),
-                ),
-            ),
-        ])
+        let label = format!("{:<KEY_WIDTH$} ", binding.label);
+        let help = fit_width(binding.help, each.saturating_sub(label.chars().count()));
+        Some([accent(label), plain(help)])
     };
     let mut lines: Vec<StyledLine> = (0..rows)
         .map(|row| (0..columns).filter_map(|column| entry(column * rows + row)).flatten().collect())
         .collect();
     lines.extend(glossary::lines(each * columns));
-    page(canvas, screen, (each * columns) as u16 + BOX_COLUMNS, "Keys and words", top, &lines);
+    page(canvas, (each * columns) as u16 + BOX_COLUMNS, "Keys and words", top, &lines);
 }
 
 fn whole_block(canvas: &mut Canvas, screen: Rect, top: usize) {
     let width = screen.width.min(STACK_WIDTH);
     let lines = match canvas.app.chosen_block() {
         Some(block) => block::lines(canvas.app, block, StackDetail::Whole, inner_width(width)),
-        None => vec![vec![styled(TextStyle::Faint, "It has been freed.")]],
+        None => vec![vec![faint("It has been freed.")]],
     };
-    page(canvas, screen, width, "Block, innermost frame first", top, &lines);
+    page(canvas, width, "Block, innermost frame first", top, &lines);
 }
 
 pub fn draw(canvas: &mut Canvas, screen: Rect) {
@@ -211,7 +174,7 @@ pub fn draw(canvas: &mut Canvas, screen: Rect) {
         Some(Overlay::Prompt(state)) => prompt(canvas, screen, state),
         Some(Overlay::Form(state)) => form(canvas, screen, state),
         Some(Overlay::Menu(state)) => menu(canvas, screen, state),
-        Some(Overlay::Help(scroll)) => help(canvas, screen, scroll.top),
-        Some(Overlay::Block(scroll)) => whole_block(canvas, screen, scroll.top),
+        Some(Overlay::Help(top)) => help(canvas, screen, *top),
+        Some(Overlay::Block(top)) => whole_block(canvas, screen, *top),
     }
 }

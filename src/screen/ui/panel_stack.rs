@@ -7,15 +7,13 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::canvas::{Canvas, split_top};
 use super::map::{addresses, grid, table};
-use super::timeline::{self, TimelineKind, lifetimes};
+use super::timeline::{self, lifetimes};
 use super::{
     alerts, detail, fit_chart, gauge, pools, processes, reservations, runs, sites, sizes, steps,
     streams, transfers, why,
 };
 use crate::app::View;
 
-/// From this height, a blank row separates the panels.
-pub const HEIGHT_FOR_GAPS: u16 = 34;
 /// From this width, details sit beside the map's table.
 const WIDTH_FOR_DETAILS: u16 = 116;
 /// The details take three tenths of the width, but at least enough for a figure with its remark.
@@ -36,6 +34,9 @@ pub enum PanelSlot {
     Alerts,
 }
 
+/// A slot that a view offers: whether it is wanted now, its priority number, and the slot.
+pub type RankedSlot = (bool, usize, PanelSlot);
+
 /// How many rows a panel needs and how many it can use, including its title.
 #[derive(Clone, Copy)]
 struct HeightRequest {
@@ -47,15 +48,13 @@ struct HeightRequest {
     most: usize,
 }
 
-/// Returns a panel's height requirements. The numbers were chosen by eye.
-fn height_request(
-    canvas: &Canvas,
-    panel: LessonPanel,
-    moment: Moment,
-    area: Rect,
-) -> HeightRequest {
+/// Returns a slot's height requirements. The numbers were chosen by eye.
+fn height_request(canvas: &Canvas, slot: PanelSlot, moment: Moment, width: usize) -> HeightRequest {
     let app = canvas.app;
-    let width = usize::from(area.width);
+    let (PanelSlot::One(panel) | PanelSlot::Two(panel, _)) = slot else {
+        let rows = alerts::lines(app, width).len();
+        return HeightRequest { least: rows, wanted: rows, stretch: 0, most: rows };
+    };
     let screen = usize::from(canvas.buffer.area.height);
     let bar_rows = (screen / 13).clamp(2, 4);
     let listed = |least: usize, rows: usize| (least.min(rows.max(1)), rows.max(1), 0);
@@ -95,26 +94,9 @@ fn height_request(
     HeightRequest { least: least + 1, wanted: wanted.max(least) + 1, stretch, most: most + 1 }
 }
 
-fn slot_height_request(
-    canvas: &Canvas,
-    slot: PanelSlot,
-    moment: Moment,
-    area: Rect,
-) -> HeightRequest {
-    match slot {
-        PanelSlot::One(panel) | PanelSlot::Two(panel, _) => {
-            height_request(canvas, panel, moment, area)
-        }
-        PanelSlot::Alerts => {
-            let rows = alerts::lines(canvas.app, area.width.into()).len();
-            HeightRequest { least: rows, wanted: rows, stretch: 0, most: rows }
-        }
-    }
-}
-
 fn draw(canvas: &mut Canvas, panel: LessonPanel, moment: Moment, area: Rect) {
     let app = canvas.app;
-    let has_details = area.width >= WIDTH_FOR_DETAILS && app.display_options().shows_details;
+    let has_details = area.width >= WIDTH_FOR_DETAILS && !app.is_guided();
     // The other views have no key to switch it back with.
     let shows_placement =
         app.timeline.shows_placement && matches!(app.view, View::Overview | View::Timeline);
@@ -134,12 +116,8 @@ fn draw(canvas: &mut Canvas, panel: LessonPanel, moment: Moment, area: Rect) {
         }
         LessonPanel::Map => grid::draw(canvas, area, moment),
         LessonPanel::Table => table::draw(canvas, area, moment),
-        LessonPanel::Timeline if !shows_placement => {
-            timeline::draw(canvas, area, moment, TimelineKind::Stacked)
-        }
-        LessonPanel::Timeline | LessonPanel::Placement => {
-            timeline::draw(canvas, area, moment, TimelineKind::Placement)
-        }
+        LessonPanel::Timeline => timeline::draw(canvas, area, moment, shows_placement),
+        LessonPanel::Placement => timeline::draw(canvas, area, moment, true),
         LessonPanel::Lifetimes => lifetimes::draw(canvas, area, moment),
         LessonPanel::Steps => steps::draw(canvas, area, moment),
         LessonPanel::Pools => pools::draw(canvas, area, moment),
@@ -183,20 +161,15 @@ fn next_to_grow(allotments: &mut [SlotHeight]) -> Option<&mut SlotHeight> {
 
 /// Draws slots from top to bottom. Each has a priority number, and if not all fit, the highest
 /// numbers are dropped.
-pub fn stack_by_priority(
-    canvas: &mut Canvas,
-    area: Rect,
-    moment: Moment,
-    slots: &[(usize, PanelSlot)],
-) {
-    let gap = usize::from(canvas.buffer.area.height >= HEIGHT_FOR_GAPS);
+pub fn stack_by_priority(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[RankedSlot]) {
+    let gap = canvas.gap();
     let mut spare = usize::from(area.height) + gap;
-    let mut by_rank: Vec<_> = slots.iter().enumerate().collect();
-    by_rank.sort_by_key(|(_, (rank, _))| *rank);
+    let mut by_rank: Vec<_> = slots.iter().filter(|slot| slot.0).enumerate().collect();
+    by_rank.sort_by_key(|(_, (_, rank, _))| *rank);
     let mut kept = Vec::new();
     let mut still_wanted = 0;
-    for (place, &(rank, slot)) in by_rank {
-        let need = slot_height_request(canvas, slot, moment, area);
+    for (place, &(_, rank, slot)) in by_rank {
+        let need = height_request(canvas, slot, moment, area.width.into());
         let needed = need.least + gap + if rank >= OPTIONAL_PRIORITY { still_wanted } else { 0 };
         if need.wanted > 0 && (needed <= spare || kept.is_empty()) {
             still_wanted += need.wanted - need.least;
@@ -232,7 +205,8 @@ pub fn stack_by_priority(
     }
 }
 
-/// Draws slots from top to bottom, dropping the last ones if not all fit.
-pub fn stack(canvas: &mut Canvas, area: Rect, moment: Moment, slots: &[PanelSlot]) {
-    stack_by_priority(canvas, area, moment, &Vec::from_iter(slots.iter().copied().enumerate()));
+/// Draws panels from top to bottom, dropping the last ones if not all fit.
+pub fn stack(canvas: &mut Canvas, area: Rect, moment: Moment, panels: &[LessonPanel]) {
+    let slots = panels.iter().enumerate().map(|(rank, &panel)| (true, rank, PanelSlot::One(panel)));
+    stack_by_priority(canvas, area, moment, &Vec::from_iter(slots));
 }

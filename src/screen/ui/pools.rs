@@ -4,10 +4,14 @@
 use gpumem_analysis::query::used_slices;
 use gpumem_core::model::{Bytes, Pool, PoolKind, Totals, UsageCategory};
 use gpumem_core::store::Moment;
+use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use super::bar::{self, plain_slice};
-use super::canvas::{Canvas, fit_width, join_caption, split_left, split_top, styled, visible_rows};
+use super::canvas::{
+    Canvas, accent, faint, fit_width, join_caption, plain, split_left, split_top, styled,
+    visible_rows, warning,
+};
 use super::paint::FillKind;
 use super::theme::TextStyle;
 use crate::app::{App, UserAction, View};
@@ -40,28 +44,18 @@ fn setup(pool: &Pool, moment: Moment) -> String {
         pool.destroyed.then(|| "destroyed, still held".into()),
         limit(pool, moment).map(|limit| format!("limit {limit}")),
         keep.filter(|_| !pool.destroyed),
+        Some(pool.settings.clone()),
     ];
-    parts
-        .into_iter()
-        .flatten()
-        .chain([pool.settings.clone()])
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join(", ")
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).join(", ")
 }
 
 /// Returns the index of the pool to keep visible: the selected one, a highlighted one, or else the
 /// newest.
 fn focus(app: &App, moment: Moment, pools: &[(&Pool, Totals)]) -> usize {
-    let lit = app.display_options().highlighted_names;
-    let highlighted = |(pool, _): &(&Pool, Totals)| {
-        lit.iter().any(|name| name == moment.track.names.text(pool.name))
-    };
-    if app.view == View::Pools {
-        app.row
-    } else {
-        pools.iter().position(highlighted).unwrap_or(pools.len())
-    }
+    let lit = app.lesson.highlighted_names();
+    let is_lit = |pool: &Pool| lit.iter().any(|name| name == moment.track.names.text(pool.name));
+    let highlighted = pools.iter().position(|(pool, _)| is_lit(pool));
+    if app.view == View::Pools { app.row } else { highlighted.unwrap_or(pools.len()) }
 }
 
 fn heading(pool: &Pool, moment: Moment) -> String {
@@ -92,12 +86,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             (_, true) => "No pool is seen at this moment.",
             _ => "Unknown: pools cannot be seen from outside. `gpumem-tui run` shows them.",
         };
-        return canvas.paragraph(inside, TextStyle::Faint, words);
+        return canvas.note(inside, words);
     }
     let width = usize::from(inside.width);
     let name_width = width.saturating_sub(FIGURES_WIDTH);
     let words = ["reserved", "committed", "used", "idle"].map(|word| format!("{word:>11}"));
-    canvas.right_aligned(inside, 0, &[styled(TextStyle::Faint, words.concat())]);
+    canvas.right_aligned(inside, 0, &[faint(words.concat())]);
     let most = |(pool, totals): &(&Pool, Totals)| {
         totals.committed.max(totals.used).max(moment.track.tally(pool.name).peak.committed)
     };
@@ -109,14 +103,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         let (pool, totals) = pools[index];
         let row = 1 + place * each;
         let size = |style, size: Bytes| styled(style, format!("{size:>11}"));
+        let name = fit_width(&heading(pool, moment), name_width);
         let line = [
-            styled(TextStyle::Accent, if is_chosen(index) { "▸" } else { " " }),
-            styled(
-                if pool.destroyed { TextStyle::Warning } else { TextStyle::Plain },
-                fit_width(&heading(pool, moment), name_width),
-            ),
+            accent(if is_chosen(index) { "▸" } else { " " }),
+            if pool.destroyed { warning(name) } else { plain(name) },
             if lacks_segments || (totals.reserved.is_zero() && !totals.committed.is_zero()) {
-                styled(TextStyle::Faint, "    unknown")
+                faint("    unknown")
             } else {
                 size(TextStyle::ColourOf(FillKind::Reserved), totals.reserved)
             },

@@ -2,11 +2,13 @@
 
 use gpumem_analysis::query::{Trend, simulated_gpu};
 use gpumem_core::model::{Bytes, GpuProcess, GpuStatus, Provenance};
+use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use super::bar;
 use super::canvas::{
-    Canvas, StyledLine, fit_width, join_caption, part_shown, styled, visible_rows, wrap,
+    Canvas, StyledLine, accent, faint, fit_width, join_caption, part_shown, plain, strong, styled,
+    visible_rows, warning, wrap,
 };
 use super::legend::swatch;
 use super::paint::FillKind;
@@ -49,10 +51,8 @@ pub fn listed(gpus: &[GpuStatus]) -> Vec<(&GpuStatus, &GpuProcess)> {
 }
 
 fn notes(gpus: &[GpuStatus], width: usize) -> Vec<StyledLine> {
-    let mut notes: Vec<_> = gpus.iter().flat_map(|gpu| &gpu.notes).collect();
-    notes.sort();
-    notes.dedup();
-    notes.into_iter().flat_map(|note| wrap(TextStyle::Warning, "", note, width)).collect()
+    let notes = gpus.iter().flat_map(|gpu| &gpu.notes).sorted().dedup();
+    notes.flat_map(|note| wrap(TextStyle::Warning, "", note, width)).collect()
 }
 
 /// Returns how many rows the table needs below its title.
@@ -79,27 +79,17 @@ impl ProcessColumns {
         Self { command, bar: room - command, has_host }
     }
 
-    fn heading(&self) -> StyledLine {
-        let mut words = format!(
-            "   GPU     PID {:USER_WIDTH$}{:2$}",
-            "user",
-            "command",
-            self.command + self.bar
-        );
+    fn heading(&self) -> String {
+        let wide = self.command + self.bar;
+        let mut words = format!("   GPU     PID {:USER_WIDTH$}{:wide$}", "user", "command");
         words += &format!("{:>SIZE_WIDTH$}{:>GROWTH_WIDTH$}", "device", "growth");
         if self.has_host {
             words += &format!("{:>SIZE_WIDTH$}{:>SIZE_WIDTH$}", "host", "addresses");
         }
-        vec![styled(TextStyle::Faint, words)]
+        words
     }
 
-    fn line(
-        &self,
-        app: &App,
-        gpu: &GpuStatus,
-        process: &GpuProcess,
-        is_chosen: bool,
-    ) -> StyledLine {
+    fn line(&self, app: &App, gpu: &GpuStatus, process: &GpuProcess) -> StyledLine {
         let fill_kind = FillKind::Band(app.monitor.gpu_owners.band(process));
         let is_on_show = app.track().is_some_and(|track| track.info.pid == Some(process.pid));
         // The simulated GPU has no PIDs.
@@ -107,10 +97,9 @@ impl ProcessColumns {
         let user = fit_width(process.user.as_deref().unwrap_or_default(), USER_WIDTH - 1);
         let command = fit_width(process.title().unwrap_or("(not visible)"), self.command);
         let mut line = vec![
-            styled(TextStyle::Accent, if is_chosen { "▸" } else { " " }),
             swatch(fill_kind),
-            styled(TextStyle::Faint, format!("{:>4}{pid:>8} {user} ", gpu.index)),
-            styled(if is_on_show { TextStyle::Strong } else { TextStyle::Plain }, command),
+            faint(format!("{:>4}{pid:>8} {user} ", gpu.index)),
+            if is_on_show { strong(command) } else { plain(command) },
         ];
         let usable = gpu.usable().unwrap_or(Bytes::MAX);
         line.extend(bar::simple(process.device.unwrap_or_default(), usable, self.bar, fill_kind));
@@ -120,16 +109,14 @@ impl ProcessColumns {
         };
         line.push(size(TextStyle::Strong, process.device));
         let (style, growth) = match app.monitor.trend(gpu, Some(process)) {
-            Trend::Rising { per_minute, .. } => (TextStyle::Warning, format!("+{per_minute}/min")),
-            Trend::NotRising => (TextStyle::Faint, "not rising".into()),
-            Trend::Unknown if is_simulated(app) => (TextStyle::Faint, String::new()),
-            Trend::Unknown => (TextStyle::Faint, "not known yet".into()),
+            Trend::Rising { per_minute, .. } => warning(format!("+{per_minute}/min")),
+            Trend::NotRising => faint("not rising"),
+            Trend::Unknown => faint(if is_simulated(app) { "" } else { "not known yet" }),
         };
         line.push(styled(style, format!("{growth:>GROWTH_WIDTH$}")));
         if self.has_host {
-            line.extend(
-                [process.host_rss, process.address_space].map(|it| size(TextStyle::Plain, it)),
-            );
+            line.push(size(TextStyle::Plain, process.host_rss));
+            line.push(size(TextStyle::Plain, process.address_space));
         }
         line
     }
@@ -140,9 +127,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let basis = if is_simulated(app) { "simulated" } else { "measured by NVML" };
     let gpus = match gpus(app) {
         Ok(gpus) => gpus,
-        Err(reason) => {
-            return canvas.empty_panel(area, "Processes", &reason);
-        }
+        Err(reason) => return canvas.empty_panel(area, "Processes", &reason),
     };
     let listed = listed(&gpus);
     let width = usize::from(area.width);
@@ -153,19 +138,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let caption = join_caption([part_shown(&shown, listed.len()), colours, basis.into()]);
     let inside = canvas.panel(area, "Processes", &caption);
     let columns = ProcessColumns::new(width);
-    let mut lines = vec![match listed.is_empty() {
-        true => vec![styled(TextStyle::Faint, "No process is listed.")],
-        false => columns.heading(),
-    }];
+    let heading =
+        if listed.is_empty() { "No process is listed.".into() } else { columns.heading() };
+    let mut lines = vec![vec![faint(heading)]];
     for index in shown {
         let (gpu, process) = listed[index];
         canvas.target(inside, lines.len(), UserAction::SelectRow(index));
-        lines.push(columns.line(
-            app,
-            gpu,
-            process,
-            index == app.row && app.view == View::Processes,
-        ));
+        let marker = if index == app.row && app.view == View::Processes { "▸" } else { " " };
+        lines.push([vec![accent(marker)], columns.line(app, gpu, process)].concat());
     }
     lines.extend(notes);
     canvas.lines(inside, &lines);

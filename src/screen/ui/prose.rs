@@ -6,7 +6,7 @@ use gpumem_sandbox::lessons::{Emphasis, LessonParagraph};
 use textwrap::core::Fragment;
 use textwrap::wrap_algorithms::wrap_first_fit;
 
-use super::canvas::{StyledLine, styled, width};
+use super::canvas::{StyledLine, StyledText, styled, width};
 use super::legend::swatch;
 use super::paint::FillKind;
 use super::theme::TextStyle;
@@ -85,7 +85,7 @@ pub fn lines(
     app: &App,
     paragraphs: &[LessonParagraph],
     plain: TextStyle,
-    lead: (TextStyle, &str),
+    lead: StyledText,
     room: usize,
 ) -> Vec<StyledLine> {
     let mut lines = Vec::new();

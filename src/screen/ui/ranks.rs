@@ -8,8 +8,8 @@ use ratatui::layout::Rect;
 
 use super::bar::CellScale;
 use super::canvas::{
-    Canvas, StyledLine, fit_ends, fit_width, join_caption, part_shown, split_top, styled,
-    visible_rows, wrap,
+    Canvas, StyledLine, accent, faint, fit_ends, fit_width, join_caption, part_shown, plain,
+    split_top, styled, visible_rows, warning, wrap,
 };
 use super::legend::{flow_entries, word_entry};
 use super::paint::{CellRow, FillKind, Rasterizer, Shade};
@@ -38,23 +38,20 @@ pub fn rows(ranks: &RankTable, width: usize) -> usize {
 }
 
 /// Returns a bar of a rank's peak, divided by role if roles are known.
-fn peak_bar(row: &RankSummary, cell_scale: CellScale, width: usize, shade: Shade) -> StyledLine {
+fn peak_bar(row: &RankSummary, highest: Bytes, width: usize, shade: Shade) -> StyledLine {
+    let cell_scale = CellScale::new(highest, width);
     let mut rasterizer = Rasterizer::row(width);
     let mut start = Bytes::ZERO;
     for role in stacked_roles() {
         let size = row.roles.as_ref().and_then(|roles| roles.get(&role)).copied();
         let end = start + size.unwrap_or_default();
-        rasterizer.add(
-            cell_scale.range(start..end),
-            FillKind::Band(OwnerBand::of_role(role)).shaded(shade),
-        );
+        let kind = FillKind::Band(OwnerBand::of_role(role));
+        rasterizer.add(cell_scale.range(start..end), kind.shaded(shade));
         start = end;
     }
     let rest = if row.roles.is_some() { FillKind::Rounding } else { FillKind::Outlined };
-    rasterizer.add(
-        cell_scale.range(start..row.peak_used.unwrap_or_default().max(start)),
-        rest.shaded(shade),
-    );
+    let end = row.peak_used.unwrap_or_default().max(start);
+    rasterizer.add(cell_scale.range(start..end), rest.shaded(shade));
     CellRow::new(rasterizer.take()).line()
 }
 
@@ -64,21 +61,15 @@ fn over_time(ranks: &RankTable, row: &RankSummary, highest: Bytes, width: usize)
     let failed_at = share.map(|share| ((share * width as f64) as usize).min(width - 1));
     let cell = |column: usize| {
         let edge = |column: usize| column * row.used_over_time.len() / width;
-        let slices = row
-            .used_over_time
-            .iter()
-            .take(edge(column + 1).max(edge(column) + 1))
-            .skip(edge(column));
-        match slices.flatten().max() {
+        let end = edge(column + 1).max(edge(column) + 1);
+        match row.used_over_time.iter().take(end).skip(edge(column)).flatten().max() {
             _ if failed_at == Some(column) => styled(TextStyle::Bad, "✕"),
             Some(level) => {
                 let step = (level.fraction_of(highest) * LEVELS.len() as f64).ceil() as usize;
-                styled(
-                    TextStyle::ColourOf(FillKind::Outlined),
-                    LEVELS[step.clamp(1, LEVELS.len()) - 1],
-                )
+                let glyph = LEVELS[step.clamp(1, LEVELS.len()) - 1];
+                styled(TextStyle::ColourOf(FillKind::Outlined), glyph)
             }
-            None => styled(TextStyle::Plain, " "),
+            None => plain(" "),
         }
     };
     (0..width).map(cell).collect()
@@ -155,22 +146,17 @@ impl RankTableColumns {
             (false, false) => TextStyle::Plain,
         };
         let mut line = vec![
-            styled(TextStyle::Accent, if is_chosen { "▸" } else { " " }),
-            styled(TextStyle::Warning, if is_marked { "◆" } else { " " }),
+            accent(if is_chosen { "▸" } else { " " }),
+            warning(if is_marked { "◆" } else { " " }),
             styled(style, self.words(Some(place))),
         ];
         if self.bar > 0 {
-            line.extend(peak_bar(
-                row,
-                CellScale::new(highest, self.bar),
-                self.bar,
-                Shade::alternating(place),
-            ));
-            line.push(styled(TextStyle::Plain, GAP));
+            line.extend(peak_bar(row, highest, self.bar, Shade::alternating(place)));
+            line.push(plain(GAP));
         }
         if self.time > 0 {
             line.extend(over_time(ranks, row, highest, self.time));
-            line.push(styled(TextStyle::Plain, GAP));
+            line.push(plain(GAP));
         }
         let style = if row.failure.is_some() { TextStyle::Bad } else { TextStyle::Faint };
         line.push(styled(style, &self.failure.cells[place]));
@@ -190,14 +176,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, ranks: &RankTable) {
     let chosen = ranks.rows.iter().position(|row| row.track_number == app.cursor.track_number());
     let shown = visible_rows(ranks.rows.len(), chosen.unwrap_or(0), room);
     let has_outliers = ranks.rows.iter().any(|row| row.stands_out);
-    let remarks = [
-        part_shown(&shown, ranks.rows.len()),
-        if has_outliers { "▲ stands out" } else { "" }.into(),
-    ];
+    let key = if has_outliers { "▲ stands out" } else { "" };
+    let remarks = [part_shown(&shown, ranks.rows.len()), key.into()];
     let inside = canvas.panel(area, &ranks.title(), &join_caption(remarks));
     let columns = RankTableColumns::new(ranks, width);
     let highest = ranks.rows.iter().filter_map(|row| row.peak_used).max().unwrap_or_default();
-    canvas.line(inside, 0, &[styled(TextStyle::Faint, columns.headings(ranks, highest))]);
+    canvas.line(inside, 0, &[faint(columns.headings(ranks, highest))]);
     let (table, below) = split_top(split_top(inside, 1).1, shown.len());
     for (row, place) in shown.enumerate() {
         canvas.line(table, row, &columns.line(app, ranks, place, highest));

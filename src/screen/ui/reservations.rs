@@ -15,6 +15,7 @@ const FIGURES_WIDTH: usize = 27;
 const CALL_WIDTH: usize = 25;
 
 pub fn lines(moment: Moment, width: usize) -> Vec<StyledLine> {
+    use CommandVerb::{Alloc, Destroy, Graph, Wait};
     let track = moment.track;
     let name_width = width.saturating_sub(FIGURES_WIDTH);
     let row = |inks: [TextStyle; 3], command: &str, call: &str, size: &str, fate: &str| {
@@ -46,31 +47,20 @@ pub fn lines(moment: Moment, width: usize) -> Vec<StyledLine> {
             Some(ReservedRangeChange::Released(size)) => {
                 (Bytes::ZERO.format_change(size), TextStyle::Plain, "")
             }
-            None if matches!(
-                step.verb,
-                CommandVerb::Graph | CommandVerb::Alloc | CommandVerb::Destroy | CommandVerb::Wait
-            ) =>
-            {
+            None if [Graph, Alloc, Destroy, Wait].contains(&step.verb) => {
                 ("0".into(), TextStyle::Plain, "")
             }
             None => continue,
         };
-        lines.push(row(
-            [TextStyle::Plain, TextStyle::ColourOf(FillKind::Reserved), style],
-            &step.command,
-            &step.calls,
-            &size,
-            fate,
-        ));
+        let inks = [TextStyle::Plain, TextStyle::ColourOf(FillKind::Reserved), style];
+        lines.push(row(inks, &step.command, &step.calls, &size, fate));
     }
     lines
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
-    let remark = moment
-        .reading()
-        .address_space
-        .map_or_else(String::new, |size| format!("{size} reserved in all"));
+    let reserved = moment.reading().address_space;
+    let remark = reserved.map_or_else(String::new, |size| format!("{size} reserved in all"));
     let inside = canvas.panel(area, "Reservations", &remark);
     let mut lines = lines(moment, inside.width.into());
     // The heading stays, and the oldest rows go.

@@ -6,7 +6,7 @@ use gpumem_core::store::Track;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::bar::{self, CellScale};
-use super::canvas::{Canvas, StyledLine, fit_width, styled, visible_rows};
+use super::canvas::{Canvas, StyledLine, accent, fit_width, plain, styled, visible_rows};
 use super::paint::{CellRow, FillKind, Rasterizer, Shade};
 use super::theme::TextStyle;
 use crate::app::{App, UserAction};
@@ -33,13 +33,9 @@ fn peak_line(track: &Track, highest: Bytes, width: usize) -> StyledLine {
     let info = &track.info;
     let name = if info.label.is_empty() { info.device_name.clone() } else { info.title() };
     let words = fit_width(&format!("{:>10} at most  {name}", peak(track)), width.min(PEAK_WIDTH));
-    let bar = bar::simple(
-        peak(track),
-        highest,
-        width.saturating_sub(PEAK_WIDTH),
-        FillKind::from(UsageCategory::Used),
-    );
-    [vec![styled(TextStyle::Plain, words)], bar].concat()
+    let room = width.saturating_sub(PEAK_WIDTH);
+    let bar = bar::simple(peak(track), highest, room, FillKind::from(UsageCategory::Used));
+    [vec![plain(words)], bar].concat()
 }
 
 /// Returns a strip of a track's address space. The small ranges that fragment it are what matters,
@@ -52,11 +48,8 @@ fn strip(track: &Track, space: Bytes, width: usize, shade: Shade) -> StyledLine 
     for root in objects.filter(|object| object.parent.is_none() && object.has_address()) {
         let cells =
             cell_scale.range(root.address - Address::NULL..root.extent().end() - Address::NULL);
-        let fill = if root.kind == ObjectKind::Range {
-            LIBRARIES.into()
-        } else {
-            FillKind::Reserved.shaded(shade)
-        };
+        let is_library = root.kind == ObjectKind::Range;
+        let fill = if is_library { LIBRARIES.into() } else { FillKind::Reserved.shaded(shade) };
         rasterizer.remove(cells.clone(), FillKind::Free);
         rasterizer.add(cells, fill);
     }
@@ -71,44 +64,30 @@ pub fn has_strips(app: &App) -> bool {
 fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
     let app = canvas.app;
     let tracks = &app.history.tracks;
-    let failed =
-        runs.iter().filter(|&&track_number| tracks[track_number].first_failure().is_some()).count();
+    let failed = runs.iter().filter(|&&track| tracks[track].first_failure().is_some()).count();
     let hidden = runs.len().saturating_sub(usize::from(area.height).saturating_sub(1));
     let more = if hidden > 0 { format!(" · {hidden} not shown") } else { String::new() };
     let inside = canvas.panel(area, title, &format!("{failed} of {} failed{more}", runs.len()));
-    let chosen = runs
-        .iter()
-        .position(|&track_number| track_number == app.cursor.track_number())
-        .filter(|_| app.display_options().marks_selection);
-    let highest =
-        runs.iter().map(|&track_number| peak(&tracks[track_number])).max().unwrap_or_default();
+    let chosen = runs.iter().position(|&track| track == app.cursor.track_number());
+    let chosen = chosen.filter(|_| !app.is_guided());
+    let highest = runs.iter().map(|&track| peak(&tracks[track])).max().unwrap_or_default();
     let names_cause = inside.width > WIDTH_FOR_CAUSE;
     let outcome_width = if names_cause { CAUSE_WIDTH } else { OUTCOME_WIDTH };
-    for (row, index) in
-        visible_rows(runs.len(), chosen.unwrap_or(0), inside.height.into()).enumerate()
-    {
+    let visible = visible_rows(runs.len(), chosen.unwrap_or(0), inside.height.into());
+    for (row, index) in visible.enumerate() {
         let track = &tracks[runs[index]];
         let outcome = match app.diagnosis.first_cause(runs[index]) {
             Some(cause) if names_cause => styled(TextStyle::Bad, format!(" ✕ {}", cause.word())),
             Some(_) => styled(TextStyle::Bad, " ✕ fail"),
             None => styled(TextStyle::Good, " ✓ ok"),
         };
-        let number = styled(
-            TextStyle::Accent,
-            format!(
-                "{}{:>2} ",
-                if chosen == Some(index) { "▸" } else { " " },
-                if app.display_options().uses_history_numbers { runs[index] } else { index } + 1
-            ),
-        );
+        let marker = if chosen == Some(index) { "▸" } else { " " };
+        let number = 1 + if app.is_guided() { index } else { runs[index] };
+        let number = accent(format!("{marker}{number:>2} "));
         let width = usize::from(inside.width).saturating_sub(outcome_width + NUMBER_WIDTH);
+        let shade = if row % 2 == 1 { Shade::Highlighted } else { Shade::Normal };
         let picture = match small_space(track) {
-            Some(space) => strip(
-                track,
-                space,
-                width,
-                if row % 2 == 1 { Shade::Highlighted } else { Shade::Normal },
-            ),
+            Some(space) => strip(track, space, width, shade),
             None => peak_line(track, highest, width),
         };
         canvas.line(inside, row, &[vec![number], picture, vec![outcome]].concat());
@@ -119,27 +98,17 @@ fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let tracks = &app.history.tracks;
-    let all: Vec<usize> = (0..if app.display_options().hides_future {
-        app.cursor.track_number() + 1
-    } else {
-        tracks.len()
-    })
-        .collect();
+    let count = if app.hides_future() { app.cursor.track_number() + 1 } else { tracks.len() };
+    let all = Vec::from_iter(0..count);
     let groups = all.chunk_by(|&a, &b| tracks[a].info.label == tracks[b].info.label);
     let is_series = |group: &&[usize]| group.len() > 1 && !tracks[group[0]].info.label.is_empty();
     let mut series: Vec<_> = groups.rev().take_while(is_series).take(MOST_COLUMNS).collect();
     series.reverse();
-    if series.is_empty() && !app.display_options().lists_every_run {
-        return canvas.empty_panel(
-            area,
-            "Runs",
-            "Each launch will show here as a strip of its address space.",
-        );
+    if series.is_empty() && app.is_guided() {
+        let words = "Each launch will show here as a strip of its address space.";
+        return canvas.empty_panel(area, "Runs", words);
     }
-    if app.display_options().lists_every_run
-        && series.first().is_none_or(|first| first[0] > app.cursor.track_number())
-        || series.is_empty()
-    {
+    if series.first().is_none_or(|first| !app.is_guided() && first[0] > app.cursor.track_number()) {
         return column(canvas, area, &all, "Runs");
     }
     let areas = Layout::horizontal(vec![Constraint::Fill(1); series.len()]).spacing(2).split(area);

@@ -10,14 +10,14 @@ use gpumem_core::store::Moment;
 use ratatui::layout::{Constraint, Layout, Rect};
 use unicode_width::UnicodeWidthStr;
 
-use super::bar;
 use super::block::{self, StackDetail};
 use super::canvas::{
-    Canvas, StyledLine, fit_site, fit_width, join_caption, part_shown, styled, visible_rows,
+    Canvas, StyledLine, accent, faint, fit_site, fit_width, join_caption, part_shown, plain,
+    strong, styled, visible_rows,
 };
-use super::legend;
 use super::paint::{FillKind, Shade};
 use super::theme::TextStyle;
+use super::{bar, legend};
 use crate::app::{App, BlockRef, TreeState, UserAction};
 
 const SIZE_WIDTH: usize = 12;
@@ -49,9 +49,7 @@ struct TreeColumns {
 
 impl TreeColumns {
     fn new(app: &App, tree: &TreeState, shown: &[&TreeRow], width: usize) -> Self {
-        let has_age = width >= WIDTH_FOR_AGE
-            && !is_between_runs(app)
-            && app.track().is_some_and(|track| track.info.covers.has_time());
+        let has_age = width >= WIDTH_FOR_AGE && !is_between_runs(app) && app.covers().has_time();
         let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
@@ -72,7 +70,7 @@ impl TreeColumns {
         let has_mark = app.cursor.mark().is_some();
         let mut line = vec![
             word(TreeOrder::Name, "name", 7),
-            styled(TextStyle::Plain, " ".repeat((self.label + self.bar).saturating_sub(5))),
+            plain(" ".repeat((self.label + self.bar).saturating_sub(5))),
             word(TreeOrder::Size, if has_mark { "change" } else { "size" }, SIZE_WIDTH),
             word(TreeOrder::Count, "count", COUNT_WIDTH),
         ];
@@ -93,9 +91,9 @@ fn indent(row: &TreeRow) -> usize {
 
 fn row_fill(app: &App, row: &TreeRow) -> FillKind {
     let Some(id) = row.largest else {
-        let neighbours = app.moment().map(|moment| app.named_neighbours(moment));
-        let place = neighbours.iter().flatten().position(|other| other.label == row.label);
-        return place.map_or(FillKind::Others, |place| SliceOwner::OtherProcess(place).into());
+        return row
+            .other_process
+            .map_or(FillKind::Others, |it| SliceOwner::OtherProcess(it).into());
     };
     match app.block(id.track, id.born) {
         // What has shrunk since the mark is muted, so that what has grown stands out.
@@ -118,25 +116,23 @@ fn row_line(app: &App, row: &TreeRow, is_chosen: bool, columns: &TreeColumns) ->
         0 => TextStyle::Strong,
         _ => TextStyle::Plain,
     };
-    let size = match app.cursor.mark() {
-        Some(_) => row.now.format_change(row.before),
-        None => row.now.to_string(),
-    };
+    let has_mark = app.cursor.mark().is_some();
+    let size = if has_mark { row.now.format_change(row.before) } else { row.now.to_string() };
     let room = columns.label.saturating_sub(indent(row) + 2);
     let label = (columns.shorten)(&row.label, room);
     let count = if row.blocks > 0 { format!("{}×", row.blocks) } else { String::new() };
     let mut line = vec![
-        styled(TextStyle::Accent, if is_chosen { "›" } else { " " }),
+        accent(if is_chosen { "›" } else { " " }),
         styled(TextStyle::ColourOf(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
         styled(label_ink, label),
-        styled(TextStyle::Plain, " "),
+        plain(" "),
     ];
     let shade = if row.depth == 0 { Shade::Normal } else { Shade::Alternate };
     line.extend(bar::simple(row.amount(), columns.scale, columns.bar, stuff.shaded(shade)));
-    line.push(styled(TextStyle::Strong, format!("{size:>SIZE_WIDTH$}")));
-    line.push(styled(TextStyle::Faint, format!("{count:>COUNT_WIDTH$}")));
+    line.push(strong(format!("{size:>SIZE_WIDTH$}")));
+    line.push(faint(format!("{count:>COUNT_WIDTH$}")));
     if let Some(age) = row.age.filter(|_| columns.has_age) {
-        line.push(styled(TextStyle::Faint, format!("{:>AGE_WIDTH$}", format_duration(age))));
+        line.push(faint(format!("{:>AGE_WIDTH$}", format_duration(age))));
     }
     line
 }
@@ -174,7 +170,7 @@ fn say_why_empty(canvas: &mut Canvas, area: Rect, tree: &TreeState) {
     } else {
         "Nothing is alive at this moment."
     };
-    canvas.paragraph(area, TextStyle::Faint, words);
+    canvas.note(area, words);
 }
 
 /// Returns at most `room` rows in their original order, preferring notable owners and then the
@@ -198,12 +194,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let is_owner = |row: &&TreeRow| row.depth == 0;
     let hidden =
         rows.iter().filter(is_owner).count() - shown.iter().copied().filter(is_owner).count();
-    let hint = match (hidden, app.display_options().hints_at_keys) {
-        (0, false) => String::new(),
-        (0, true) => "7: the tree".into(),
-        (_, false) => format!("{hidden} more"),
-        (_, true) => format!("{hidden} more · 7: the tree"),
-    };
+    let more = (hidden > 0).then(|| format!("{hidden} more"));
+    let hint =
+        join_caption(more.into_iter().chain((!app.is_guided()).then(|| "7: the tree".into())));
     let inside = canvas.panel(area, &title(app, &app.overview_tree), &hint);
     if shown.is_empty() {
         say_why_empty(canvas, inside, &app.overview_tree);
@@ -214,11 +207,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         let shows_child = shown.get(place + 1).is_some_and(|next| next.depth > row.depth);
         let fold =
             if row.state == RowState::Open && !shows_child { RowState::Closed } else { row.state };
-        canvas.line(
-            inside,
-            place,
-            &row_line(app, &TreeRow { state: fold, ..row.clone() }, false, &columns),
-        );
+        let row = TreeRow { state: fold, ..row.clone() };
+        canvas.line(inside, place, &row_line(app, &row, false, &columns));
     }
 }
 
@@ -226,11 +216,8 @@ fn tree(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     let tree = &app.tree;
     // The rule and the heading take a row each.
-    let visible = visible_rows(
-        tree.rows().len(),
-        tree.selected(),
-        usize::from(area.height).saturating_sub(2),
-    );
+    let room = usize::from(area.height).saturating_sub(2);
+    let visible = visible_rows(tree.rows().len(), tree.selected(), room);
     let part = part_shown(&visible, tree.rows().len());
     let caption = join_caption([part, legend::stage(app), tree.layout().frames.to_string()]);
     let inside = canvas.panel(area, &title(app, tree), &caption);
@@ -255,26 +242,19 @@ fn is_at_cursor(app: &App, block: BlockRef) -> bool {
 /// one this is.
 fn chosen_block(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
-    let (title, hint) = match app.tree.chosen() {
-        Some(row) if row.blocks > 1 => (format!("The largest of its {} blocks", row.blocks), ""),
-        Some(row) if row.state == RowState::Leaf && row.blocks == 1 => {
-            ("Block".into(), "Enter: whole stack")
-        }
+    let (mut title, hint) = match app.tree.chosen().map(|row| (row.blocks, row.state)) {
+        Some((blocks @ 2.., _)) => (format!("The largest of its {blocks} blocks"), ""),
+        Some((1, RowState::Leaf)) => ("Block".into(), "Enter: whole stack"),
         _ => ("Block".into(), ""),
     };
-    let title = match app.chosen_block() {
-        Some(block) if !is_at_cursor(app, block) => title + ", alive only at the mark",
-        _ => title,
-    };
+    if app.chosen_block().is_some_and(|block| !is_at_cursor(app, block)) {
+        title += ", alive only at the mark";
+    }
     let inside = canvas.panel(area, &title, hint);
     if let Some(block) = app.chosen_block() {
         canvas.lines(inside, &block::lines(app, block, StackDetail::Relevant, area.width.into()));
     } else if app.tree.chosen().is_some() {
-        canvas.paragraph(
-            inside,
-            TextStyle::Faint,
-            "Another process's blocks cannot be seen from here.",
-        );
+        canvas.note(inside, "Another process's blocks cannot be seen from here.");
     }
 }
 

@@ -5,8 +5,7 @@ use gpumem_core::model::{UsageCategory, text};
 use ratatui::layout::Rect;
 
 use super::bar::{self, CellScale, plain_slice};
-use super::canvas::{Canvas, styled};
-use super::theme::TextStyle;
+use super::canvas::{Canvas, faint, plain};
 use crate::app::App;
 
 /// The width of a size class's label, such as "up to 256 MiB".
@@ -26,21 +25,18 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
     let remark = if classes.is_empty() { String::new() } else { cell_scale.caption() };
     let inside = canvas.panel(area, "Blocks and idle pieces by size", &remark);
     let Some(bands) = app.bands().filter(|_| !classes.is_empty()) else {
-        return canvas.paragraph(inside, TextStyle::Faint, "There are none at this moment.");
+        return canvas.note(inside, "There are none at this moment.");
     };
     // The largest matter most, so they come first.
     for (row, class) in classes.iter().rev().enumerate() {
         let mut slices = used_slices(class.used, bands, &class.owners);
         slices.push(plain_slice(UsageCategory::Idle, "idle", class.idle));
         let up_to = format!("up to {}", class.up_to.brief());
-        let counts = format!(
-            "{:>13}{:>18}",
-            text::count(class.blocks, "block"),
-            text::count(class.idle_pieces, "idle piece")
-        );
-        let mut line = vec![styled(TextStyle::Plain, format!("{up_to:<CLASS_WIDTH$}"))];
+        let blocks = text::count(class.blocks, "block");
+        let counts = format!("{blocks:>13}{:>18}", text::count(class.idle_pieces, "idle piece"));
+        let mut line = vec![plain(format!("{up_to:<CLASS_WIDTH$}"))];
         line.extend(bar::lines(&slices, scale, width, 1).concat());
-        line.push(styled(TextStyle::Faint, counts));
+        line.push(faint(counts));
         canvas.line(inside, row, &line);
     }
 }

@@ -6,7 +6,9 @@ use gpumem_core::model::{StepOutcome, format_duration};
 use gpumem_core::store::{Moment, Track};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, StyledLine, fit_width, join_caption, styled, width, wrap};
+use super::canvas::{
+    Canvas, StyledLine, accent, faint, fit_width, join_caption, strong, styled, width, wrap,
+};
 use super::theme::TextStyle;
 use crate::app::{App, AppMode, UserAction};
 
@@ -26,7 +28,7 @@ const MOST_COMMAND_WIDTH: usize = 40;
 /// Returns the steps to list, which exclude a run's initial step and a lesson's set-up.
 fn listed(app: &App) -> Vec<usize> {
     let steps = app.cursor.steps();
-    let count = if app.display_options().hides_future { app.stop().index + 1 } else { steps.len() };
+    let count = if app.hides_future() { app.stop().index + 1 } else { steps.len() };
     let is_set_up =
         |number| app.track().is_some_and(|track| app.cursor.is_setup_step(track, number));
     steps.iter().take(count).skip(1).copied().filter(|&number| !is_set_up(number)).collect()
@@ -34,7 +36,7 @@ fn listed(app: &App) -> Vec<usize> {
 
 pub fn rows(app: &App) -> usize {
     match listed(app).len() + app.sandbox.remaining_script().len() {
-        0 if app.display_options().hints_at_keys => START_HINT_ROWS,
+        0 if !app.is_guided() => START_HINT_ROWS,
         count => count + 1,
     }
 }
@@ -42,11 +44,8 @@ pub fn rows(app: &App) -> usize {
 /// Returns the number to display for a step. `expect` lines that passed are not listed, so a lesson
 /// renumbers the steps to avoid gaps.
 pub fn shown_number(app: &App, number: usize) -> usize {
-    if app.display_options().uses_history_numbers {
-        number
-    } else {
-        app.cursor.steps().partition_point(|&stop| stop < number)
-    }
+    let steps = app.cursor.steps();
+    if app.is_guided() { steps.partition_point(|&stop| stop < number) } else { number }
 }
 
 /// Formats a step as one line, whose column widths depend only on `room`. The current step gets
@@ -75,19 +74,17 @@ fn step_lines(
     let command_width = (room / 3).min(MOST_COMMAND_WIDTH);
     let marker = if is_current { "▸" } else { " " };
     let mut line = vec![
-        styled(TextStyle::Accent, format!("{marker}{:>3} ", shown_number(app, number))),
+        accent(format!("{marker}{:>3} ", shown_number(app, number))),
         styled(style, fit_width(&step.command, command_width) + "  "),
     ];
     if has_calls {
-        line.push(styled(TextStyle::Faint, fit_width(&step.calls, CALLS_WIDTH - 2) + "  "));
+        line.push(faint(fit_width(&step.calls, CALLS_WIDTH - 2) + "  "));
     }
     line.push(styled(result.0, fit_width(&result.1, RESULT_WIDTH)));
-    let effects_ink = if result.0 == TextStyle::Bad {
-        TextStyle::Bad
-    } else if style == TextStyle::Faint {
-        style
-    } else {
-        TextStyle::Accent
+    let effects_ink = match (result.0, style) {
+        (TextStyle::Bad, _) => TextStyle::Bad,
+        (_, TextStyle::Faint) => TextStyle::Faint,
+        _ => TextStyle::Accent,
     };
     let effects = effects.join(", ");
     let fits = width(&line) + effects.chars().count() <= room;
@@ -115,28 +112,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let track = moment.track;
     let to_come = app.sandbox.remaining_script();
-    let hint = if to_come.is_empty() {
-        String::new()
-    } else {
-        format!("] runs the next of {} lines, End runs all", to_come.len())
+    let hint = match to_come.len() {
+        0 => String::new(),
+        count => format!("] runs the next of {count} lines, End runs all"),
     };
-    let died = track
-        .info
-        .ended
-        .as_ref()
-        .filter(|_| app.mode == AppMode::Explore)
-        .map(|death| format!("Steps: {death}. R resets"));
-    let title =
-        died.map_or(styled(TextStyle::Strong, "Steps"), |words| styled(TextStyle::Bad, words));
+    let title = match track.info.ended.as_ref().filter(|_| app.mode == AppMode::Explore) {
+        Some(death) => styled(TextStyle::Bad, format!("Steps: {death}. R resets")),
+        None => strong("Steps"),
+    };
     let inside = canvas.title_bar(area, &[title], &hint);
     let listed = listed(app);
     let room = usize::from(inside.width);
     let height = usize::from(inside.height);
     if listed.is_empty() && to_come.is_empty() {
-        if !app.display_options().hints_at_keys {
-            return canvas.paragraph(inside, TextStyle::Accent, "No command has run yet.");
+        if app.is_guided() {
+            return canvas
+                .lines(inside, &wrap(TextStyle::Accent, "", "No command has run yet.", room));
         }
-        let reason = app.sandbox.fallback_reason().unwrap_or("Nothing is allocated until you ask.");
+        let reason = app.sandbox.fallback_reason.as_deref();
+        let reason = reason.unwrap_or("Nothing is allocated until you ask.");
         let mut lines = wrap(TextStyle::Accent, "", START_HINT, room);
         lines.extend(wrap(TextStyle::Faint, "", reason, room));
         return canvas.lines(inside, &lines);
@@ -152,21 +146,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             std::cmp::Ordering::Equal => TextStyle::Strong,
             std::cmp::Ordering::Greater => TextStyle::Faint,
         };
-        lines.extend(
-            step_lines(app, track, number, style, room)
-                .into_iter()
-                .map(|line| (Some(number), line)),
-        );
+        let step = step_lines(app, track, number, style, room);
+        lines.extend(step.into_iter().map(|line| (Some(number), line)));
         if style != TextStyle::Faint {
             focus = lines.len();
         }
     }
-    lines.extend(
-        to_come
-            .iter()
-            .take(height)
-            .map(|line| (None, vec![styled(TextStyle::Faint, format!("   · {}", line.text))])),
-    );
+    let coming = to_come.iter().take(height).map(|line| faint(format!("   · {}", line.text)));
+    lines.extend(coming.map(|text| (None, vec![text])));
     // The current step sits in the middle, with what follows it below.
     let below = height.saturating_sub(1) / 2;
     let end = (focus + below).max(height).min(lines.len());

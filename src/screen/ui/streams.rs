@@ -8,9 +8,9 @@ use gpumem_core::model::format_duration;
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, StyledLine, fit_width, styled};
+use super::canvas::{Canvas, StyledLine, faint, fit_width, plain};
 use super::paint::{CellRow, FillKind, Shade};
-use super::theme::{LabelStyle, TextStyle};
+use super::theme::LabelStyle;
 use crate::app::App;
 
 const NAME_WIDTH: usize = 11;
@@ -18,12 +18,9 @@ const NAME_WIDTH: usize = 11;
 const KERNELS_SHARE: f64 = 0.45;
 
 fn line(app: &App, queue: &StreamQueue, longest: Duration, width: usize) -> StyledLine {
-    let mut line = vec![
-        styled(TextStyle::Plain, fit_width(&queue.name, NAME_WIDTH - 2)),
-        styled(TextStyle::Faint, "◂ "),
-    ];
+    let mut line = vec![plain(fit_width(&queue.name, NAME_WIDTH - 2)), faint("◂ ")];
     if queue.work.is_empty() {
-        line.push(styled(TextStyle::Faint, "empty"));
+        line.push(faint("empty"));
     }
     for (number, work) in queue.work.iter().enumerate().take(width) {
         let (fill_kind, cells, labels) = match work {
@@ -55,7 +52,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let inside = canvas.panel(area, "Streams", &remark);
     if queues.is_empty() {
-        return canvas.paragraph(inside, TextStyle::Faint, "Nothing waits on any stream.");
+        return canvas.note(inside, "Nothing waits on any stream.");
     }
     if queues.len() > rows {
         queues.sort_by_key(|queue| queue.work.is_empty());

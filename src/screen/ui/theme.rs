@@ -122,12 +122,8 @@ impl Theme {
     /// Renders a split cell without eighth blocks or a second colour: as the larger fill, or as a
     /// thin line for a sliver that must show.
     fn coarse_cell(&self, patch: ChartCell) -> (char, Style) {
-        let is_second_larger = patch.eighths > 4;
-        let (larger, smaller) = if is_second_larger {
-            (patch.second, patch.first)
-        } else {
-            (patch.first, patch.second)
-        };
+        let ChartCell { first, second, .. } = patch;
+        let (larger, smaller) = if patch.eighths > 4 { (second, first) } else { (first, second) };
         let must_show = (smaller.kind.is_used() && !larger.kind.is_used())
             || (larger.kind == FillKind::Nothing && patch.second == larger);
         if patch.is_sliver && must_show {
@@ -170,12 +166,9 @@ impl Theme {
         let hue = hue(fill);
         let is_pale = hue.is_pale(self.light);
         let [red, green, blue] = if is_pale { DARK_LETTERS } else { LIGHT_LETTERS };
+        let is_dark = matches!(ground, Color::Blue | Color::Red | Color::DarkGray);
         let letters = match self.depth {
-            ColourDepth::Sixteen
-                if matches!(ground, Color::Blue | Color::Red | Color::DarkGray) =>
-            {
-                Color::White
-            }
+            ColourDepth::Sixteen if is_dark => Color::White,
             ColourDepth::Sixteen | ColourDepth::None => Color::Black,
             _ if tone == LabelStyle::Faint && hue.is_muted() => self.colour(hues::GREY),
             ColourDepth::Palette => Color::Indexed(if is_pale { 233 } else { 255 }),

@@ -4,9 +4,9 @@ use gpumem_core::model::{CopyDirection, EventId, Transfer, format_duration, form
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, StyledLine, fit_width, styled};
+use super::canvas::{Canvas, StyledLine, faint, fit_width, plain, strong};
 use super::paint::{CellRow, FillKind, Shade};
-use super::theme::{LabelStyle, TextStyle};
+use super::theme::LabelStyle;
 use crate::app::UserAction;
 
 /// The widest route, which fits "pageable → staging → device".
@@ -38,11 +38,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         track.transfers(EventId::FIRST..moment.position()).rev().take(rows).collect();
     copies.reverse();
     let fastest = |counts: fn(&Transfer) -> bool| {
-        let rates = copies
-            .iter()
-            .filter(|(_, it)| counts(it))
-            .filter_map(|(_, it)| it.gigabytes_per_second());
-        rates.reduce(f64::max)
+        let counted = copies.iter().filter(|(_, copy)| counts(copy));
+        counted.filter_map(|(_, copy)| copy.gigabytes_per_second()).reduce(f64::max)
     };
     let over_pcie = fastest(|copy| copy.direction != CopyDirection::OnDevice);
     let scale = fastest(|_| true)
@@ -54,7 +51,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let inside = canvas.panel(area, "Transfers", &remark);
     if copies.is_empty() {
-        return canvas.paragraph(inside, TextStyle::Faint, "Nothing has been copied yet.");
+        return canvas.note(inside, "Nothing has been copied yet.");
     }
     let largest = copies.iter().map(|(_, copy)| copy.size).max().unwrap_or_default();
     // A sandbox step's note says which kind of host memory was involved.
@@ -71,18 +68,15 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             Some(scale) => rate.map_or(0.0, |rate| rate / scale),
             None => copy.size.fraction_of(largest),
         };
-        let fill_kind = if copy.direction == CopyDirection::OnDevice {
-            FillKind::Kernel
-        } else {
-            FillKind::Pinned
-        };
+        let is_on_device = copy.direction == CopyDirection::OnDevice;
+        let fill_kind = if is_on_device { FillKind::Kernel } else { FillKind::Pinned };
         let shade = Shade::alternating(row);
         let rate = rate.map_or("rate unknown".into(), format_rate);
         let time = copy.duration.map(format_duration).unwrap_or_default();
-        let mut line = vec![styled(TextStyle::Plain, fit_width(route, route_width) + " ")];
+        let mut line = vec![plain(fit_width(route, route_width) + " ")];
         line.extend(bar(share, width, fill_kind, shade));
-        line.push(styled(TextStyle::Strong, format!("{rate:>13}")));
-        line.push(styled(TextStyle::Faint, format!("{:>10}{time:>8}", copy.size)));
+        line.push(strong(format!("{rate:>13}")));
+        line.push(faint(format!("{:>10}{time:>8}", copy.size)));
         canvas.line(inside, row, &line);
         canvas.target(inside, row, UserAction::Seek(id + 1));
     }

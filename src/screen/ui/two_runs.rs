@@ -6,7 +6,7 @@ use gpumem_core::model::{Bytes, EventId, Time};
 use gpumem_core::store::Track;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::canvas::{Canvas, fit_ends, join_caption, split_top};
+use super::canvas::{Canvas, fit_ends, split_top};
 use super::legend::{flow_entries, word_entry};
 use super::paint::{CellRow, FillKind, Shade};
 use super::theme::TextStyle;
@@ -52,10 +52,8 @@ fn columns(RunTimeline { track, bands, .. }: RunTimeline, width: usize) -> Vec<C
     let layers = |height: ColumnTotals| {
         if track.evicted_span(height.peak).is_some() {
             let high = height.span.high;
-            return vec![
-                (FillKind::Outlined.into(), high.used),
-                (FillKind::Idle.into(), high.idle()),
-            ];
+            let layers = [(FillKind::Outlined, high.used), (FillKind::Idle, high.idle())];
+            return layers.map(|(kind, size)| (kind.into(), size)).into();
         }
         let position = track.detail_from(height.peak);
         let sums = bands.at(track, position);
@@ -85,7 +83,7 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: RunTimeline, reach: Bytes) {
     let [before, all] = [(run.position - 1).0, run.track.end().0];
     let column =
         ((u128::from(before) * width as u128 / u128::from(all.max(1))) as usize).min(width - 1);
-    draw_cursor(&mut chart.rows, column);
+    draw_cursor(&mut chart.rows, Some(column));
     let mut marks = CellRow::blank(GUTTER + width);
     let is_marked = run.number != canvas.app.cursor.track_number();
     marks.overwrite(GUTTER + column, TextStyle::Strong, if is_marked { "◆" } else { "▼" });
@@ -98,11 +96,8 @@ fn timeline(canvas: &mut Canvas, area: Rect, run: RunTimeline, reach: Bytes) {
         Some(side) => format!("peak: {}", side.peak),
         None => format!("{} used", run.track.totals_at(run.position).used),
     };
-    let with_stage =
-        join_caption([used.clone(), stage.map(|it| it.to_string()).unwrap_or_default()]);
-    if !marks.annotate(GUTTER + column, TextStyle::Strong, &with_stage) {
-        marks.annotate(GUTTER + column, TextStyle::Strong, &used);
-    }
+    let stage = stage.map(|stage| stage.to_string()).unwrap_or_default();
+    marks.annotate_cursor(GUTTER + column, &used, &stage);
     canvas.line(inside, 0, &marks.line());
     canvas.lines(split_top(inside, 1).1, &chart.lines());
 }

@@ -5,7 +5,7 @@ use gpumem_core::model::{UsageCategory, WhatIfReport, WhatIfVariant};
 use ratatui::layout::Rect;
 
 use super::bar::{self, plain_slice};
-use super::canvas::{Canvas, StyledLine, split_top, styled, wrap};
+use super::canvas::{Canvas, StyledLine, faint, split_top, styled, wrap};
 use super::theme::TextStyle;
 
 /// Bars are two rows high if the screen has this many rows for each variant.
@@ -14,31 +14,23 @@ const ROWS_FOR_THICK_BARS: usize = 7;
 /// Splits a variant's peak into the memory that must be live at once and the idle memory beyond
 /// that.
 fn slices(answer: &WhatIfReport, variant: &WhatIfVariant) -> Vec<BarSlice> {
-    let floor = answer.floor.min(variant.peak_committed);
-    match variant.fits {
-        true => vec![
-            plain_slice(UsageCategory::Used, "alive at once", floor),
-            plain_slice(UsageCategory::Idle, "idle", variant.peak_committed - floor),
-        ],
-        false => {
-            vec![plain_slice(UsageCategory::Unknown, "held when it failed", variant.peak_committed)]
-        }
+    let peak = variant.peak_committed;
+    if !variant.fits {
+        return vec![plain_slice(UsageCategory::Unknown, "held when it failed", peak)];
     }
+    let floor = answer.floor.min(peak);
+    let alive = plain_slice(UsageCategory::Used, "alive at once", floor);
+    vec![alive, plain_slice(UsageCategory::Idle, "idle", peak - floor)]
 }
 
 fn lines(answer: &WhatIfReport, width: usize, height: usize) -> Vec<StyledLine> {
     let scale =
         answer.variants.iter().map(|variant| variant.peak_committed).max().unwrap_or_default();
     let rows = if height >= answer.variants.len() * ROWS_FOR_THICK_BARS { 2 } else { 1 };
-    let mut lines: Vec<_> = answer
-        .conclusion
-        .iter()
-        .flat_map(|words| wrap(TextStyle::Plain, "", words, width))
-        .collect();
-    lines.extend(
-        answer.line_to_paste.iter().flat_map(|line| wrap(TextStyle::Good, "  ", line, width)),
-    );
-    lines.extend([StyledLine::new(), vec![styled(TextStyle::Faint, WhatIfVariant::heading())]]);
+    let mut lines = Vec::new();
+    lines.extend(answer.conclusion.iter().flat_map(|it| wrap(TextStyle::Plain, "", it, width)));
+    lines.extend(answer.line_to_paste.iter().flat_map(|it| wrap(TextStyle::Good, "  ", it, width)));
+    lines.extend([StyledLine::new(), vec![faint(WhatIfVariant::heading())]]);
     for (rank, variant) in answer.variants.iter().enumerate() {
         let style = match variant.fits {
             false => TextStyle::Bad,
@@ -50,9 +42,7 @@ fn lines(answer: &WhatIfReport, width: usize, height: usize) -> Vec<StyledLine> 
     }
     lines.push(StyledLine::new());
     lines.extend(wrap(TextStyle::Plain, "", &answer.fidelity, width));
-    lines.extend(
-        answer.caveats.iter().flat_map(|caveat| wrap(TextStyle::Faint, "Note: ", caveat, width)),
-    );
+    lines.extend(answer.caveats.iter().flat_map(|it| wrap(TextStyle::Faint, "Note: ", it, width)));
     lines
 }
 

@@ -8,7 +8,7 @@ use gpumem_core::store::Track;
 use gpumem_formats::document::{self, ADVICE_HEADING, DocBlock, DocParagraph, Tone};
 use ratatui::layout::Rect;
 
-use super::canvas::{Canvas, StyledLine, split_top, styled, width, wrap};
+use super::canvas::{Canvas, StyledLine, plain, split_top, strong, styled, width, wrap};
 use super::oom_chart::{gap_lines, gauge_lines};
 use super::theme::TextStyle;
 use crate::app::App;
@@ -42,16 +42,10 @@ fn oom_chart_lines(
     room: usize,
     rows: usize,
 ) -> Vec<StyledLine> {
+    let bar_rows = rows.saturating_sub(2).clamp(1, MOST_BAR_ROWS);
     match (gaps, gauge) {
         (Some(gaps), _) => gap_lines(app, gaps, room, rows.min(MOST_GAP_ROWS)),
-        (None, Some(gauge)) => gauge_lines(
-            app,
-            gauge,
-            id + 1,
-            room,
-            rows.saturating_sub(2).clamp(1, MOST_BAR_ROWS),
-            true,
-        ),
+        (None, Some(gauge)) => gauge_lines(app, gauge, id + 1, room, bar_rows, true),
         (None, None) => Vec::new(),
     }
 }
@@ -67,11 +61,8 @@ fn ink(tone: Tone) -> TextStyle {
     }
 }
 
-fn paragraph_lines(
-    DocParagraph { tone, lead, text }: &DocParagraph,
-    room: usize,
-) -> Vec<StyledLine> {
-    wrap(ink(*tone), lead.trim_start(), text, room)
+fn paragraph_lines(paragraph: &DocParagraph, room: usize) -> Vec<StyledLine> {
+    wrap(ink(paragraph.tone), paragraph.lead.trim_start(), &paragraph.text, room)
 }
 
 /// Renders any block of a document as cells. Unlike plain text, it breaks a word that is too long.
@@ -115,10 +106,7 @@ fn in_columns(mut sections: Vec<Vec<StyledLine>>, column: usize) -> Vec<StyledLi
     let left = joined(sections);
     let row = |row: usize| {
         let mut line = left.get(row).cloned().unwrap_or_default();
-        line.push(styled(
-            TextStyle::Plain,
-            " ".repeat((column + COLUMN_GAP).saturating_sub(width(&line))),
-        ));
+        line.push(plain(" ".repeat((column + COLUMN_GAP).saturating_sub(width(&line)))));
         line.extend(right.get(row).cloned().unwrap_or_default());
         line
     };
@@ -143,7 +131,7 @@ fn report_lines(
         match (&block, failure) {
             (DocBlock::Headline { .. }, _) => {
                 sections.push(block_lines(&block, room));
-                let is_sandbox = app.track().is_some_and(|track| track.info.covers.is_rerunnable());
+                let is_sandbox = app.covers().is_rerunnable();
                 if is_sandbox && report.verdict.cause == OomCause::None {
                     sections.push(wrap(TextStyle::Faint, "", PRIMER, prose));
                 }
@@ -170,10 +158,8 @@ fn report_lines(
 
 fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
     let Some(id) = failure else {
-        return match verdict.cause {
-            OomCause::None => "Why".into(),
-            _ => format!("Why: {}", verdict.heading()),
-        };
+        let has_cause = verdict.cause != OomCause::None;
+        return if has_cause { format!("Why: {}", verdict.heading()) } else { "Why".into() };
     };
     let step = match track.step(track.steps_before(id)) {
         Some(step) => format!("`{}`", text::excerpt(&step.command, QUOTED_COMMAND)),
@@ -201,6 +187,9 @@ pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let failures = track.failures(track.all()).take(MOST_FAILURES_COUNTED).count();
     let remark = match (hidden > app.row, failures) {
         (true, _) => "↓ scrolls".into(),
+        (false, MOST_FAILURES_COUNTED) => {
+            format!("{failures} or more failures; ! goes to the next")
+        }
         (false, 2..) => format!("{failures} failures; ! goes to the next"),
         _ => String::new(),
     };
@@ -221,13 +210,9 @@ pub fn shows_gpu(app: &App) -> bool {
 /// `rows` rows.
 fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<StyledLine> {
     let Some((id, failure)) = app.diagnosis.failure() else {
+        let all_clear = "Nothing ran out of memory, and nothing keeps growing.";
         return match app.diagnosis.growth() {
-            [] => wrap(
-                TextStyle::Good,
-                "",
-                "Nothing ran out of memory, and nothing keeps growing.",
-                room,
-            ),
+            [] => wrap(TextStyle::Good, "", all_clear, room),
             findings => block_lines(&document::of_findings(findings), room),
         };
     };
@@ -236,19 +221,13 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<StyledLine> {
     let possible = verdict.still_possible();
     let mut advice =
         possible.map_or(Vec::new(), |it| wrap(TextStyle::Plain, "Still possible: ", &it, room));
-    if let Some(first) = verdict.advice.first().filter(|_| app.display_options().gives_advice) {
+    if let Some(first) = verdict.advice.first().filter(|_| !app.is_guided()) {
         advice.extend(wrap(TextStyle::Good, "Try: ", first, room));
     }
-    let for_picture = rows
-        .saturating_sub(lines.len() + advice.len())
-        .clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
-    let drawn = oom_chart_lines(
-        app,
-        (failure.gauge.as_ref(), failure.gaps.as_ref()),
-        id,
-        room,
-        for_picture,
-    );
+    let spare = rows.saturating_sub(lines.len() + advice.len());
+    let chart_rows = spare.clamp(LEAST_PICTURE_ROWS + 1, MOST_BRIEF_PICTURE_ROWS);
+    let shortage = (failure.gauge.as_ref(), failure.gaps.as_ref());
+    let drawn = oom_chart_lines(app, shortage, id, room, chart_rows);
     // The chart already shows the shortfall and the GPU. The facts that the history adds are last
     // in the list.
     let is_pictured =
@@ -257,7 +236,7 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<StyledLine> {
     let facts = facts.take(2).map(|fact| wrap(TextStyle::Faint, "", &fact.text, room));
     let facts: Vec<_> = facts.filter(|fact| fact.len() <= MOST_BRIEF_FACT_ROWS).collect();
     lines.extend(drawn);
-    for fact in facts.into_iter().filter(|_| app.display_options().gives_advice) {
+    for fact in facts.into_iter().filter(|_| !app.is_guided()) {
         if lines.len() + fact.len() + advice.len() <= rows {
             lines.extend(fact);
         }
@@ -275,15 +254,12 @@ pub fn brief_rows(app: &App, room: usize) -> (usize, usize) {
 
 pub fn draw_brief(canvas: &mut Canvas, area: Rect, track: &Track) {
     let app = canvas.app;
-    let remark = if app.display_options().hints_at_keys { "6: more" } else { "" };
-    let inside = match app.diagnosis.failure() {
-        Some((id, failure)) => canvas.title_bar(
-            area,
-            &[styled(TextStyle::Bad, title(track, Some(id), &failure.verdict))],
-            remark,
-        ),
-        None => canvas.panel(area, "Why", remark),
+    let remark = if !app.is_guided() { "6: more" } else { "" };
+    let title = match app.diagnosis.failure() {
+        Some((id, failure)) => styled(TextStyle::Bad, title(track, Some(id), &failure.verdict)),
+        None => strong("Why"),
     };
+    let inside = canvas.title_bar(area, &[title], remark);
     canvas.lines(inside, &brief_lines(app, inside.width.into(), inside.height.into()));
 }
 

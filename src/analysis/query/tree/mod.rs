@@ -43,6 +43,8 @@ pub struct TreeRow {
     /// process's row.
     pub largest: Option<TreeBlockId>,
     pub age: Option<Duration>,
+    /// For the row of another process that is present at the cursor, its index among them.
+    pub other_process: Option<usize>,
 }
 
 impl TreeRow {
@@ -68,6 +70,7 @@ impl TreeRow {
             blocks: blocks.count(),
             largest: Some(largest.id),
             age: largest.age,
+            other_process: None,
         })
     }
 }
@@ -143,8 +146,8 @@ fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -
         side.other_processes.iter().filter(|it| it.label == label).map(|it| it.size).sum()
     };
     let mut rows = Vec::<TreeRow>::new();
-    let sides = [now].into_iter().chain(mark);
-    for OtherProcess { label, .. } in sides.flat_map(|side| side.other_processes) {
+    let processes = [now].into_iter().chain(mark).flat_map(|side| side.other_processes);
+    for (index, OtherProcess { label, .. }) in processes.enumerate() {
         let row = TreeRow {
             key: OwnerKey::of(label),
             depth: 0,
@@ -155,9 +158,10 @@ fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -
             blocks: 0,
             largest: None,
             age: None,
+            other_process: (index < now.other_processes.len()).then_some(index),
         };
         let is_found = label.to_lowercase().contains(&search.to_lowercase());
-        if is_found && !row.amount().is_zero() && !rows.contains(&row) {
+        if is_found && !row.amount().is_zero() && rows.iter().all(|it| it.key != row.key) {
             rows.push(row);
         }
     }

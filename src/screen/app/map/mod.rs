@@ -25,7 +25,8 @@ pub struct MapState {
     pub changed: Vec<ObjectId>,
     /// Whether the selection jumps to what changes. It does so until the user moves it.
     follows_changes: bool,
-    is_stale: bool,
+    /// Whether the rows and the selection need a rebuild, although the cursor has not moved.
+    pub(super) is_stale: bool,
     /// The object to select at the next rebuild.
     to_select: Option<ObjectId>,
 }
@@ -42,10 +43,6 @@ impl MapState {
     /// Returns the selected object, or the object that contains the selected gap.
     pub(super) fn chosen_object(&self) -> Option<Object> {
         self.chosen()?.subject().copied()
-    }
-
-    pub(super) fn is_stale(&self) -> bool {
-        self.is_stale
     }
 
     /// Applies a user's move to the viewport, and stops the selection from following changes.
@@ -135,13 +132,13 @@ impl MapState {
     /// Zooms out: one level in the table, or all the way in the picture. Returns whether it was
     /// zoomed in.
     pub(super) fn go_back(&mut self) -> bool {
-        let was_zoomed =
-            if self.is_table { !self.table.zoom.is_empty() } else { self.viewport.is_zoomed() };
-        if self.is_table {
-            self.zoom_out()
-        } else {
-            self.viewport.reset_zoom()
+        if !self.is_table {
+            let was_zoomed = self.viewport.is_zoomed();
+            self.viewport.reset_zoom();
+            return was_zoomed;
         }
+        let was_zoomed = !self.table.zoom.is_empty();
+        self.zoom_out();
         was_zoomed
     }
 

@@ -52,14 +52,13 @@ impl MapRow {
     pub(super) fn of_piece(layout: &AddressLayout, piece: &LayoutPiece) -> Option<Self> {
         let extent = piece.extent;
         let Some(root) = layout.root_of(piece) else { return Some(Self::of_hole(extent)) };
+        let gap = |category| MapRowKind::Gap(category, root.object);
         let kind = match piece.content {
             PieceKind::Used | PieceKind::Pending => return Some(Self::of(layout.block_of(piece)?)),
             PieceKind::Range => MapRowKind::Ranges(root.object, 1, extent),
-            PieceKind::Idle => MapRowKind::Gap(UsageCategory::Idle, root.object),
-            PieceKind::Unseen => MapRowKind::Gap(UsageCategory::Unknown, root.object),
-            PieceKind::Reserved | PieceKind::Hole => {
-                MapRowKind::Gap(UsageCategory::Reserved, root.object)
-            }
+            PieceKind::Idle => gap(UsageCategory::Idle),
+            PieceKind::Unseen => gap(UsageCategory::Unknown),
+            PieceKind::Reserved | PieceKind::Hole => gap(UsageCategory::Reserved),
         };
         Some(Self { kind, extent })
     }
@@ -100,12 +99,10 @@ impl MapTable {
 
     /// Zooms to the level at which this object has a row.
     pub(super) fn zoom_to(&mut self, object: &Object) {
-        let outside = if object.kind == ObjectKind::Range {
-            Some(TableZoom::Ranges(object.extent()))
-        } else {
-            object.parent.map(TableZoom::Object)
+        self.zoom = match object.kind {
+            ObjectKind::Range => vec![TableZoom::Ranges(object.extent())],
+            _ => Vec::from_iter(object.parent.map(TableZoom::Object)),
         };
-        self.zoom = Vec::from_iter(outside);
     }
 
     pub(super) fn zoom_in(&mut self) {
@@ -125,18 +122,12 @@ impl MapTable {
         if let Some(TableZoom::Object(id)) = self.zoom.pop() { Some(id) } else { None }
     }
 
-    /// Rebuilds the rows, and selects the first of `preferred` that has one, or else keeps the
+    /// Rebuilds the rows, and selects the first of `wanted` that has one, or else keeps the
     /// selection.
-    pub(super) fn rebuild(
-        &mut self,
-        layout: &AddressLayout,
-        moment: Moment,
-        preferred: &[ObjectId],
-    ) {
+    pub(super) fn rebuild(&mut self, layout: &AddressLayout, moment: Moment, wanted: &[ObjectId]) {
         let before = self.chosen().and_then(MapRow::object).map(|object| object.id);
-        self.zoom.retain(|zoom| {
-            if let TableZoom::Object(id) = zoom { moment.object(*id).is_some() } else { true }
-        });
+        let is_gone = |id| moment.object(id).is_none();
+        self.zoom.retain(|&zoom| !matches!(zoom, TableZoom::Object(id) if is_gone(id)));
         self.rows = match self.zoom.last() {
             Some(TableZoom::Object(id)) => {
                 moment.object(*id).map(|alive| inside(layout, alive.object)).unwrap_or_default()
@@ -148,18 +139,16 @@ impl MapTable {
             }
             None => whole_space(layout, moment, self.is_program_only),
         };
-        let row_of = |&id| {
-            self.rows.iter().position(|row| row.object().is_some_and(|object| object.id == id))
-        };
-        let row = preferred.iter().chain(&before).find_map(row_of);
+        let id_of = |row: &MapRow| row.object().map(|object| object.id);
+        let row_of = |&id| self.rows.iter().position(|row| id_of(row) == Some(id));
+        let row = wanted.iter().chain(&before).find_map(row_of);
         self.select(row.unwrap_or(self.selected));
     }
 }
 
 fn inside(layout: &AddressLayout, whole: &Object) -> Vec<MapRow> {
-    let rows =
-        layout.pieces_of(whole.id).iter().filter_map(|piece| MapRow::of_piece(layout, piece));
-    let rows: Vec<_> = rows.collect();
+    let pieces = layout.pieces_of(whole.id).iter();
+    let rows: Vec<_> = pieces.filter_map(|piece| MapRow::of_piece(layout, piece)).collect();
     if rows.is_empty() { vec![MapRow::of(whole)] } else { rows }
 }
 
@@ -178,6 +167,8 @@ fn addressed_rows(layout: &AddressLayout, moment: Moment) -> Vec<MapRow> {
     for root in layout.roots().iter().map(|root| &root.object).filter(|root| root.has_address()) {
         hole_before(&mut rows, end, root.address);
         end = end.max(root.extent().end());
+        let extent = root.extent();
+        let kind = MapRowKind::Ranges(*root, 1, extent);
         match rows.last_mut() {
             Some(MapRow { kind: MapRowKind::Ranges(largest, count, span), extent })
                 if root.kind == ObjectKind::Range
@@ -191,10 +182,7 @@ fn addressed_rows(layout: &AddressLayout, moment: Moment) -> Vec<MapRow> {
                     *largest = *root;
                 }
             }
-            _ if root.kind == ObjectKind::Range => rows.push(MapRow {
-                kind: MapRowKind::Ranges(*root, 1, root.extent()),
-                extent: root.extent(),
-            }),
+            _ if root.kind == ObjectKind::Range => rows.push(MapRow { kind, extent }),
             _ => rows.push(MapRow::of(root)),
         }
     }
@@ -204,11 +192,8 @@ fn addressed_rows(layout: &AddressLayout, moment: Moment) -> Vec<MapRow> {
 
 /// Merges `later` into `earlier` if both are holes, and returns whether it did.
 fn join_holes(later: &mut MapRow, earlier: &mut MapRow) -> bool {
-    let (MapRowKind::Holes { count, largest }, MapRowKind::Holes { .. }) =
-        (&mut earlier.kind, later.kind)
-    else {
-        return false;
-    };
+    let MapRowKind::Holes { count, largest } = &mut earlier.kind else { return false };
+    let MapRowKind::Holes { .. } = later.kind else { return false };
     *count += 1;
     *largest = later.extent.size.max(*largest);
     earlier.extent.size += later.extent.size;

@@ -22,7 +22,8 @@ pub struct Viewport {
     spot: PieceOffset,
     /// The panel row that the selection is on, so that zooming can keep it there.
     anchor: u64,
-    frame: GridSize,
+    /// The panel's size in the last frame.
+    pub frame: GridSize,
 }
 
 impl Default for Viewport {
@@ -63,10 +64,6 @@ impl Viewport {
         cursor.saturating_sub(anchor).min(field.row_count().saturating_sub(rows as u64))
     }
 
-    pub(in crate::app) fn set_frame(&mut self, frame: GridSize) {
-        self.frame = frame;
-    }
-
     fn field<'a>(&self, layout: &'a AddressLayout) -> MapGrid<'a> {
         MapGrid::new(layout, self.lens(), self.frame)
     }
@@ -80,13 +77,13 @@ impl Viewport {
     }
 
     /// Moves the selection by this many pieces.
-    pub(in crate::app) fn step(&mut self, layout: &AddressLayout, pieces: isize) {
+    pub fn step(&mut self, layout: &AddressLayout, pieces: isize) {
         let field = self.field(layout);
         let piece = field.neighbour(self.spot.piece, pieces);
         self.go_to(&field, piece.map(|piece| PieceOffset { piece, offset: Bytes::ZERO }));
     }
 
-    pub(in crate::app) fn move_rows(&mut self, layout: &AddressLayout, rows: isize) {
+    pub fn move_rows(&mut self, layout: &AddressLayout, rows: isize) {
         let field = self.field(layout);
         let (row, column) = field.locate(self.spot).unwrap_or_default();
         let mut target = row.saturating_add_signed(rows as i64);
@@ -98,12 +95,7 @@ impl Viewport {
     }
 
     /// Selects what is drawn in a cell of the panel.
-    pub(in crate::app) fn select_cell(
-        &mut self,
-        layout: &AddressLayout,
-        row: usize,
-        column: usize,
-    ) {
+    pub fn select_cell(&mut self, layout: &AddressLayout, row: usize, column: usize) {
         let field = self.field(layout);
         let row = self.first_row(&field, self.frame.rows) + row as u64;
         self.go_to(&field, field.piece_offset_at(row, column));
@@ -111,7 +103,7 @@ impl Viewport {
 
     /// Drags the picture by its selection. If the whole picture is visible, only the selection
     /// moves.
-    pub(in crate::app) fn drag(&mut self, layout: &AddressLayout, row: usize, column: usize) {
+    pub fn drag(&mut self, layout: &AddressLayout, row: usize, column: usize) {
         if self.field(layout).row_count() > self.frame.rows as u64 {
             self.anchor = row as u64;
         } else {
@@ -145,13 +137,13 @@ impl Viewport {
         self.level < 0 || self.field(layout).cell > FINEST_CELL
     }
 
-    pub(in crate::app) fn zoom_in(&mut self, layout: &AddressLayout) {
+    pub fn zoom_in(&mut self, layout: &AddressLayout) {
         if self.can_zoom_in(layout) {
             self.set_level(layout, self.level + 1);
         }
     }
 
-    pub(in crate::app) fn zoom_out(&mut self, layout: &AddressLayout) {
+    pub fn zoom_out(&mut self, layout: &AddressLayout) {
         if self.level > 0 || self.only.take().is_none() {
             self.set_level(layout, (self.level - 1).max(1 - self.scopes.len() as i32));
         }

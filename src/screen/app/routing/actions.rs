@@ -7,7 +7,7 @@ use crate::app::action::{FormKind, LessonAction, UserAction};
 use crate::app::form::Form;
 use crate::app::menu::Menu;
 use crate::app::message::Effect;
-use crate::app::overlay::{Overlay, Scroll};
+use crate::app::overlay::Overlay;
 use crate::app::prompt::Prompt;
 use crate::app::search;
 use crate::app::state::App;
@@ -18,14 +18,12 @@ impl App {
         if action.moves_in_time() {
             self.timeline.resume_following();
         }
-        if matches!(
+        let cancels_load = matches!(
             action,
             UserAction::First | UserAction::Latest | UserAction::Peak | UserAction::Back
-        ) {
-            let was_reading = self.detail_loader.cancel();
-            if was_reading && action == UserAction::Back {
-                return self.playback.set_playing(false);
-            }
+        );
+        if cancels_load && self.detail_loader.cancel() && action == UserAction::Back {
+            return self.playback.set_playing(false);
         }
         let has_map = self.view.has_map();
         let is_tree = self.view == View::Sites;
@@ -35,11 +33,8 @@ impl App {
             UserAction::Back if is_tree && !self.tree.layout().search.is_empty() => {
                 self.tree.search("")
             }
-            UserAction::Back => {
-                if !self.undo_zoom() {
-                    self.show(View::Overview);
-                }
-            }
+            UserAction::Back if self.undo_zoom() => {}
+            UserAction::Back => self.show(View::Overview),
             UserAction::Select(rows) => self.move_selection(rows),
             UserAction::SelectRow(row) if has_map && row == self.map.table.selected => self.open(),
             UserAction::SelectRow(row) if has_map => self.map.select_row(row),
@@ -70,26 +65,16 @@ impl App {
             UserAction::Latest => self.cursor.seek(&self.history, None),
             UserAction::Play => self.toggle_play(),
             UserAction::NextFailure => self.next_failure(),
-            UserAction::Peak => {
-                let peak = self.track().map(fullest_position);
-                self.cursor.seek(&self.history, peak);
-            }
+            UserAction::Peak => self.cursor.seek(&self.history, self.track().map(fullest_position)),
             UserAction::Mark => self.toggle_mark(),
             UserAction::ToggleClock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             UserAction::SwitchTrack(by) => {
                 self.choose_track(self.cursor.track_number().saturating_add_signed(by))
             }
             UserAction::Compare => self.compare_ranks(),
-            UserAction::StepFitSize(by) => {
-                if let Some(fit_state) = &mut self.fit {
-                    fit_state.step(by);
-                }
-            }
-            UserAction::JumpFitSize(by) => {
-                if let Some(fit_state) = &mut self.fit {
-                    fit_state.jump(by);
-                }
-            }
+            UserAction::StepFitSize(by) if let Some(fit) = &mut self.fit => fit.step(by),
+            UserAction::JumpFitSize(by) if let Some(fit) = &mut self.fit => fit.jump(by),
+            UserAction::StepFitSize(_) | UserAction::JumpFitSize(_) => {}
             UserAction::Form(purpose) => self.open_form(purpose),
             UserAction::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
             UserAction::FreeSelected => self.free_selected(),
@@ -103,7 +88,7 @@ impl App {
                 }
                 self.show(View::Output);
             }
-            UserAction::Help => self.overlay = Some(Overlay::Help(Scroll::default())),
+            UserAction::Help => self.overlay = Some(Overlay::Help(0)),
             UserAction::Quit => self.outbox.push(Effect::Quit),
         }
     }
@@ -117,21 +102,21 @@ impl App {
         // A file's what-if result stays valid, but any other history may have grown.
         let is_due = self.mode != AppMode::Replay || self.what_if.answer().is_none();
         if view == View::WhatIf && self.fit.is_none() && is_due {
-            self.what_if.start_replay(&self.history, self.cursor.track_number(), &mut self.outbox);
+            self.start_replay();
         }
     }
 
     /// Moves the focus between the overview's map and timeline, and then through the views.
     fn move_focus(&mut self, direction: isize) {
         let is_forward = direction > 0;
-        if self.view == View::Overview && self.timeline.has_focus() != is_forward {
-            self.timeline.set_focus(is_forward);
+        if self.view == View::Overview && self.timeline.has_focus != is_forward {
+            self.timeline.has_focus = is_forward;
             return;
         }
         let all = View::ALL.into_iter().map(|(_, view, _)| view);
         let views: Vec<View> = all.filter(|&view| self.has_view(view)).collect();
         let current = views.iter().position(|&view| view == self.view).unwrap_or(0);
-        self.timeline.set_focus(!is_forward);
+        self.timeline.has_focus = !is_forward;
         self.show(views[(current + views.len()).saturating_add_signed(direction) % views.len()]);
     }
 
@@ -154,16 +139,14 @@ impl App {
     }
 
     /// Returns the PIDs that NVML lists, in row order.
-    fn pids(&self) -> Vec<u32> {
-        let Some(inventory) = self.gpu_inventory() else { return Vec::new() };
-        let processes = inventory.processes();
-        processes.map(|process| process.pid).collect()
+    fn pids(&self) -> impl Iterator<Item = u32> {
+        self.gpu_inventory().into_iter().flat_map(|it| it.processes()).map(|process| process.pid)
     }
 
     fn select_row(&mut self, row: usize) {
         let count = match (self.view, self.moment()) {
             (View::Runs, _) => return self.choose_track(row),
-            (View::Processes, _) => self.pids().len(),
+            (View::Processes, _) => self.pids().count(),
             (View::Pools, Some(moment)) => moment.pools().count(),
 
             // This view is a scrolling page, whose length is known only after drawing.
@@ -175,32 +158,26 @@ impl App {
     fn open(&mut self) {
         match self.view {
             View::Processes if self.mode == AppMode::Watch => {
-                if let Some(&pid) = self.pids().get(self.row) {
-                    self.outbox.push(Effect::Watch(pid));
-                }
+                let pid = self.pids().nth(self.row);
+                self.outbox.effects.extend(pid.map(Effect::Watch));
                 self.show(View::Overview);
             }
             View::Runs => self.show(View::Overview),
-            View::Sites => self.open_in_tree(),
+            View::Sites if self.tree.chosen().is_some_and(|row| row.state != RowState::Leaf) => {
+                self.tree.open_or_close()
+            }
+            View::Sites if self.chosen_block().is_some() => self.overlay = Some(Overlay::Block(0)),
             View::Pools => {
                 let pool = self.moment().and_then(|moment| moment.pools().nth(self.row));
                 let mut roots = self.map.layout.roots().iter().map(|root| root.object);
-                if let Some(root) = pool.and_then(|pool| roots.find(|root| root.pool == pool.name))
-                {
+                let root = pool.and_then(|pool| roots.find(|root| root.pool == pool.name));
+                if let Some(root) = root {
                     self.map.select(root.id);
                 }
                 self.show(View::Map);
             }
             View::Overview | View::Map => self.overlay = self.row_menu().map(Overlay::Menu),
             _ => {}
-        }
-    }
-
-    fn open_in_tree(&mut self) {
-        if self.tree.chosen().is_some_and(|row| row.state != RowState::Leaf) {
-            self.tree.open_or_close();
-        } else if self.chosen_block().is_some() {
-            self.overlay = Some(Overlay::Block(Scroll::default()));
         }
     }
 
@@ -234,9 +211,8 @@ impl App {
         }
         let Some(moment) = self.moment() else { return };
         let Some(object) = search::find(moment, query) else {
-            return self
-                .outbox
-                .show_error(format!("Nothing alive at the cursor matches `{query}`."));
+            let problem = format!("Nothing alive at the cursor matches `{query}`.");
+            return self.outbox.show_error(problem);
         };
         self.map.reveal(&object);
         // Beside a program's output, the overview may have no room for the map.

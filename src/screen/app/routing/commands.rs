@@ -1,6 +1,6 @@
 //! Sends the user's commands to the sandbox, and shows their results.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gpumem_core::model::{ObjectKind, StepOutcome};
 
 use crate::app::menu::Menu;
@@ -8,7 +8,7 @@ use crate::app::message::CommandBatch;
 use crate::app::object_commands::{ObjectCommand, commands_for};
 use crate::app::overlay::Overlay;
 use crate::app::prompt::Prompt;
-use crate::app::sandbox_client::RunFrom;
+use crate::app::sandbox_client::{RunFrom, STARTING};
 use crate::app::state::App;
 use crate::app::view::View;
 
@@ -16,7 +16,8 @@ impl App {
     /// Validates typed text and runs it. If the cursor is in the past, it first asks whether to
     /// branch.
     pub(super) fn submit(&mut self, text: &str) -> Result<()> {
-        self.sandbox.validate_typed(text, &self.cursor, &self.history)?;
+        let (track, steps) = self.steps_at(RunFrom::Branch);
+        self.sandbox.validate_typed(text, track, steps)?;
         if self.cursor.is_at_latest(&self.history) || self.sandbox.is_busy() {
             return self.run_typed(text, RunFrom::Latest);
         }
@@ -25,7 +26,8 @@ impl App {
     }
 
     pub(super) fn run_typed(&mut self, text: &str, start: RunFrom) -> Result<()> {
-        let lines = self.sandbox.lines_for(text, start, &self.cursor, &self.history)?;
+        ensure!(!self.history.tracks.is_empty(), STARTING);
+        let lines = self.sandbox.lines_for(text, start, self.steps_at(start))?;
         self.send_user_batch(CommandBatch { lines, confirmed: false, typed: Some(text.into()) });
         Ok(())
     }
@@ -77,7 +79,7 @@ impl App {
     /// Restarts the sandbox in a fresh process. Outside a lesson, this also ends any `restart
     /// sim=…`.
     pub(super) fn reset(&mut self) {
-        if self.sandbox.is_ready() {
+        if self.sandbox.is_ready {
             self.playback.set_playing(false);
             let restart = self.sandbox.reset(self.lesson.is_on(), &mut self.outbox);
             self.send_user_batch(vec![restart].into());
@@ -100,11 +102,8 @@ impl App {
             && let Some(step) = self.cursor.moment(&self.history).and_then(|moment| moment.step())
             && step.outcome != StepOutcome::Ok
         {
-            let outcome = step.outcome.word();
-            self.outbox.show_error(format!(
-                "`{}`: {outcome}. {} 1 and 6 tell more.",
-                step.command, step.note
-            ));
+            let (command, outcome, note) = (&step.command, step.outcome.word(), &step.note);
+            self.outbox.show_error(format!("`{command}`: {outcome}. {note} 1 and 6 tell more."));
         }
         if let Err(problem) = result {
             self.playback.set_playing(false);

@@ -7,10 +7,10 @@ use crate::app::action::UserAction;
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
 use crate::app::message::{CommandBatch, Effect, SaveRequest};
-use crate::app::overlay::Overlay;
+use crate::app::overlay::{Overlay, scroll};
 use crate::app::program_terminal::ProgramTerminal;
 use crate::app::prompt::Prompt;
-use crate::app::reply::{OverlayChoice, OverlayReply};
+use crate::app::reply::OverlayChoice;
 use crate::app::state::App;
 use crate::app::view::AppMode;
 
@@ -27,13 +27,12 @@ fn save(name: &str, text: Option<String>) -> Result<Effect> {
 }
 
 impl App {
-    pub(super) fn press(&mut self, key: KeyEvent) {
-        self.outbox.clear_notice();
+    /// Handles a key without the refresh that `update` adds. That suits a cursor key when another
+    /// one is already queued, because its moment will never be drawn.
+    pub(crate) fn press(&mut self, key: KeyEvent) {
+        self.outbox.notice = None;
         if let Some(program) = self.program.as_mut().filter(|program| program.has_keyboard()) {
-            if let Some(effect) = program.press(key) {
-                self.outbox.push(effect);
-            }
-            return;
+            return self.outbox.effects.extend(program.press(key));
         }
         let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
         let is_running = self.program.as_ref().is_some_and(ProgramTerminal::is_running);
@@ -44,12 +43,8 @@ impl App {
             KeyCode::Char('c') if with_control => self.outbox.push(Effect::Quit),
             KeyCode::Char('z') if with_control => self.outbox.push(Effect::Suspend),
             _ if self.overlay.is_some() => self.press_in_overlay(key),
-            _ if with_control => {}
-            code => {
-                if let Some(action) = action_for(self, code) {
-                    self.act(action);
-                }
-            }
+            code if !with_control && let Some(action) = action_for(self, code) => self.act(action),
+            _ => {}
         }
     }
 
@@ -60,12 +55,6 @@ impl App {
             && key.modifiers.difference(KeyModifiers::SHIFT).is_empty()
             && !self.program.as_ref().is_some_and(ProgramTerminal::has_keyboard)
             && action_for(self, key.code).is_some_and(UserAction::moves_in_time)
-    }
-
-    /// Handles a cursor key when another one is already queued. It skips the refresh, because this
-    /// moment will never be drawn.
-    pub fn press_without_refresh(&mut self, key: KeyEvent) {
-        self.press(key);
     }
 
     /// Handles pasted text. It is never run automatically: it waits in the prompt.
@@ -85,18 +74,18 @@ impl App {
 
     fn press_in_overlay(&mut self, key: KeyEvent) {
         let Some(mut overlay) = self.overlay.take() else { return };
-        match overlay.press(key, self.sandbox.typed_history(), || self.scope()) {
-            OverlayReply::Stay => self.overlay = Some(overlay),
-            OverlayReply::Close => {}
-            OverlayReply::Choose(choice) => match (self.choose(choice), overlay.problem()) {
-                (Ok(()), _) => {}
-                (Err(problem), None) => self.outbox.show_error(problem),
-                (Err(problem), Some(shown)) => {
-                    *shown = Some(problem.to_string());
-                    self.overlay = Some(overlay);
-                }
-            },
+        let choice = match &mut overlay {
+            Overlay::Prompt(prompt) => prompt.press(key, &self.sandbox.typed, || self.scope()),
+            Overlay::Form(form) => form.press(key),
+            Overlay::Menu(menu) => menu.press(key.code),
+            Overlay::Help(top) | Overlay::Block(top) => scroll(top, key.code),
+        };
+        if let Some(choice) = choice {
+            let Err(problem) = self.choose(choice) else { return };
+            let Some(shown) = overlay.problem() else { return self.outbox.show_error(problem) };
+            *shown = Some(problem.to_string());
         }
+        self.overlay = Some(overlay);
     }
 
     /// Opens a menu in response to a message. It replaces any open overlay, and declines a pending
@@ -127,12 +116,12 @@ impl App {
             }
             OverlayChoice::Confirm(lines) => {
                 self.sandbox.finish_batch();
-                self.sandbox
-                    .send(CommandBatch { lines, confirmed: true, typed: None }, &mut self.outbox);
+                let batch = CommandBatch { lines, confirmed: true, typed: None };
+                self.sandbox.send(batch, &mut self.outbox);
             }
             OverlayChoice::Decline => self.decline(),
             OverlayChoice::Save(saving) => self.outbox.push(Effect::Save(saving)),
-            OverlayChoice::Nothing => {}
+            OverlayChoice::Close => {}
             OverlayChoice::ZoomIn => self.map.zoom_to_chosen(),
             OverlayChoice::Lesson(request) => self.begin_lesson(request),
             OverlayChoice::LeaveLesson => self.leave_lesson(),

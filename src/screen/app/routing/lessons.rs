@@ -55,8 +55,8 @@ impl App {
         if self.sandbox.is_busy() {
             return;
         }
-        if turn == LessonAction::Advance && self.lesson.player().is_some_and(LessonPlayer::is_over)
-        {
+        let is_over = self.lesson.player().is_some_and(LessonPlayer::is_over);
+        if turn == LessonAction::Advance && is_over {
             self.overlay = Some(Overlay::Menu(self.lesson.course_menu()));
             return;
         }

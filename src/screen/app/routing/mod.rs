@@ -3,7 +3,6 @@
 mod actions;
 mod commands;
 mod input;
-mod jobs;
 mod lessons;
 mod ranks;
 mod refresh;
@@ -18,11 +17,11 @@ use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
 use super::cursor::{Cursor, TrackMoment};
-use super::fit_state::FitState;
 use super::menu::Menu;
 use super::message::{AppMessage, Effect};
 use super::state::{App, live_history};
 use super::view::{AppMode, View};
+use super::what_if::FitState;
 
 impl App {
     /// Handles one message, refreshes the derived state, and returns the effects to perform.
@@ -42,11 +41,13 @@ impl App {
             AppMessage::Script(lines) => {
                 self.mode = AppMode::Explore;
                 self.loading = None;
-                self.sandbox.open_script(lines);
+                self.sandbox.script = lines;
             }
             AppMessage::Ready { notice, gpu } => {
-                self.sandbox.become_ready(notice);
-                match self.lesson.become_ready(gpu) {
+                self.sandbox.is_ready = true;
+                self.sandbox.fallback_reason = notice;
+                self.lesson.gpu = gpu;
+                match self.lesson.first.take() {
                     Some(Ok(request)) => self.begin_lesson(request),
                     Some(Err(mistake)) => self.outbox.show_error(format!("line {mistake}")),
                     None => {}
@@ -56,9 +57,9 @@ impl App {
                 self.interrupt_with(Menu::confirmation(question, lines))
             }
             AppMessage::Rejected { typed, problem } => self.reject(&typed, problem),
-            AppMessage::Ran(ran) => self.sandbox.log_executed(ran),
+            AppMessage::Ran(ran) => self.sandbox.log.extend(ran),
             AppMessage::Done(result) => self.finish_batch(result),
-            AppMessage::Notice(notice) => self.outbox.post(notice),
+            AppMessage::Notice(notice) => self.outbox.notice = Some(notice),
             AppMessage::FileExists(saving) => self.interrupt_with(Menu::overwrite(saving)),
             AppMessage::NvmlStale(stale) => self.is_nvml_stale = stale,
             AppMessage::Compared(both, comparison) => self.show_compared(*both, *comparison),
@@ -67,14 +68,13 @@ impl App {
                 self.view = View::WhatIf;
             }
             AppMessage::Resized(rows, columns) => {
-                if let Some(program) = &mut self.program {
-                    self.outbox.push(program.resize(rows, columns));
-                }
+                let program = self.program.as_mut();
+                self.outbox.effects.extend(program.map(|program| program.resize(rows, columns)));
             }
         }
         self.refresh();
         self.start_jobs();
-        self.outbox.take_effects()
+        std::mem::take(&mut self.outbox.effects)
     }
 
     /// Moves the cursor. If the track changes, this resets the state that belonged to the old one.

@@ -11,10 +11,8 @@ use crate::app::view::{AppMode, View};
 
 /// Returns the moment of peak device memory, or of peak pinned memory if only pinned memory leaks.
 fn main_peak(track: &Track, analysis: Option<&TrackAnalysis>) -> EventId {
-    let Some(analysis) = analysis.filter(|_| track.info.covers.host) else {
-        return fullest_position(track);
-    };
-    let growth = growth(track.latest(), analysis);
+    let analysis = analysis.filter(|_| track.info.covers.host);
+    let growth = analysis.map_or_else(Vec::new, |analysis| growth(track.latest(), analysis));
     let leaks = |memory| growth.iter().any(|found| found.memory == memory);
     if leaks(MemoryKind::Pinned) && !leaks(MemoryKind::Device) {
         return track.span_and_peak(|totals| totals.pinned, track.all()).1;
@@ -27,10 +25,10 @@ impl App {
     pub(super) fn go_to_oom_or_peak(&mut self, track_number: usize) -> &'static str {
         let track = &self.history.tracks[track_number];
         let covers = track.info.covers;
-        let failure = main_failure(track).filter(|_| !covers.steps);
+        let failure = main_failure(track).filter(|_| covers.can_stop_at_oom());
         let failure = failure.map(|(id, _)| id + 1);
         self.owners.update_analysis(track, track_number);
-        let has_peak = covers.has_time() && !covers.steps && !covers.is_map_only();
+        let has_peak = covers.has_time() && !covers.advances_by_command() && !covers.is_map_only();
         let peak = || has_peak.then(|| main_peak(track, self.owners.analysis(track_number)));
         self.go_to(track_number, failure.or_else(peak));
         if failure.is_some() { "failure" } else { "peak" }
@@ -39,11 +37,10 @@ impl App {
     pub(super) fn choose_track(&mut self, track: usize) {
         let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
         let track = track.min(last);
-        self.cursor.keep_track();
+        self.cursor.is_track_chosen = true;
         self.detail_loader.cancel();
-        if self.is_job()
-            && (self.mode == AppMode::Replay || self.history.tracks[track].info.ended.is_some())
-        {
+        let has_ended = self.history.tracks[track].info.ended.is_some();
+        if self.is_job() && (self.mode == AppMode::Replay || has_ended) {
             self.go_to_oom_or_peak(track);
         } else {
             self.go_to(track, None);
@@ -67,15 +64,11 @@ impl App {
         let chosen = self.cursor.track_number();
         let Some(ranks) = self.ranks() else { return };
         let marked = self.cursor.mark_in_other_track().map(|mark| mark.track);
-        let mut others = marked
-            .into_iter()
-            .chain(ranks.typical)
-            .chain(ranks.rows.iter().map(|it| it.track_number));
+        let listed = ranks.rows.iter().map(|row| row.track_number);
+        let mut others = marked.into_iter().chain(ranks.typical).chain(listed);
         let Some(other) = others.find(|&track| track != chosen) else { return };
-        let peak = |track: usize| TrackMoment {
-            track,
-            position: fullest_position(&self.history.tracks[track]),
-        };
+        let tracks = &self.history.tracks;
+        let peak = |track: usize| TrackMoment { track, position: fullest_position(&tracks[track]) };
         self.show_difference(peak(other), peak(chosen));
     }
 

@@ -63,24 +63,17 @@ impl App {
 
     pub(super) fn ask_for_detail(&mut self) {
         let Some(track) = self.cursor.track(&self.history) else { return };
-        let Some((destination, stored_at)) =
-            self.detail_loader.wanted.zip(track.stored_at.as_ref())
-        else {
-            return;
-        };
+        let Some(destination) = self.detail_loader.wanted else { return };
+        let Some(stored_at) = track.stored_at.clone() else { return };
         let mark = self.cursor.mark().filter(|mark| mark.track == destination.track);
         let marks = [mark.map(|mark| mark.position), self.detail_loader.to_mark];
         let viewed = Vec::from_iter(marks.into_iter().flatten().chain([destination.position]));
-        let (stored_at, budget, grouping) =
-            (stored_at.clone(), self.detail_loader.budget, self.owners.grouping());
+        let (budget, grouping) = (self.detail_loader.budget, self.owners.grouping());
         self.detail_loader.reading.start(destination, &mut self.outbox, move |progress| {
             let track = gpumem_formats::read_again(&stored_at, budget, &viewed, progress)?;
             let analysis = TrackAnalysis::of(&track);
-            Ok(ReloadedTrack {
-                bands: OwnerBands::of(&track, &analysis, grouping),
-                track,
-                analysis,
-            })
+            let bands = OwnerBands::of(&track, &analysis, grouping);
+            Ok(ReloadedTrack { track, analysis, bands })
         });
     }
 
@@ -88,10 +81,8 @@ impl App {
     /// changed.
     pub(super) fn collect_detail(&mut self) {
         let Some((read, result)) = self.detail_loader.reading.take() else { return };
-        let Some(wanted) = self.detail_loader.wanted.take_if(|wanted| wanted.track == read.track)
-        else {
-            return;
-        };
+        let wanted = self.detail_loader.wanted.take_if(|wanted| wanted.track == read.track);
+        let Some(wanted) = wanted else { return };
         match result {
             Err(problem) => self.fail_to_read(problem),
             Ok(detailed) => {
@@ -122,8 +113,7 @@ impl App {
         // Keep the label, rank and GPU that the track was given after it was first read.
         track.info = old.info.clone();
         let position = destination.position_in(&track);
-        if let Some(marked) = self.detail_loader.to_mark.take_if(|marked| track.has_detail(*marked))
-        {
+        if let Some(marked) = self.detail_loader.to_mark.take_if(|it| track.has_detail(*it)) {
             self.cursor.set_mark(marked);
         }
         Arc::make_mut(&mut self.history).tracks[track_number] = track;

@@ -8,7 +8,7 @@ use crate::app::view::View;
 
 impl App {
     fn is_timeline_in_focus(&self) -> bool {
-        self.view == View::Timeline || (self.view == View::Overview && self.timeline.has_focus())
+        self.view == View::Timeline || (self.view == View::Overview && self.timeline.has_focus)
     }
 
     pub(super) fn zoom(&mut self, is_inwards: bool) {
@@ -48,9 +48,9 @@ impl App {
         if self.map.is_table {
             self.map.select_row(self.map.table.selected.saturating_add_signed(by));
         } else if self.view == View::Map {
-            self.map.move_viewport(|viewport, layout| viewport.move_rows(layout, by));
+            self.map.move_viewport(|view, layout| view.move_rows(layout, by));
         } else {
-            self.map.move_viewport(|viewport, layout| viewport.step(layout, by));
+            self.map.move_viewport(|view, layout| view.step(layout, by));
         }
     }
 
@@ -61,11 +61,10 @@ impl App {
             }
             Gesture::PanTimeline(share) => self.timeline.pan(self.timeline_extent(), share),
             Gesture::Map { row, column, input: MouseInput::Drag } => {
-                self.map.move_viewport(|viewport, layout| viewport.drag(layout, row, column));
+                self.map.move_viewport(|view, layout| view.drag(layout, row, column));
             }
             Gesture::Map { row, column, input } => {
-                self.map
-                    .move_viewport(|viewport, layout| viewport.select_cell(layout, row, column));
+                self.map.move_viewport(|view, layout| view.select_cell(layout, row, column));
                 match input {
                     MouseInput::Zoom { is_inwards: true } => self.map.zoom_in(),
                     MouseInput::Zoom { is_inwards: false } => self.map.zoom_out(),
@@ -81,11 +80,11 @@ impl App {
         if let Some(hidden) = metrics.page_hidden {
             self.row = self.row.min(hidden);
         }
-        if let Some(Overlay::Help(scroll) | Overlay::Block(scroll)) = &mut self.overlay {
-            scroll.top = scroll.top.min(metrics.overlay_hidden);
+        if let Some(Overlay::Help(top) | Overlay::Block(top)) = &mut self.overlay {
+            *top = metrics.overlay_hidden.min(*top);
         }
         if let Some(frame) = metrics.map {
-            self.map.viewport.set_frame(frame);
+            self.map.viewport.frame = frame;
         }
     }
 }

@@ -171,5 +171,8 @@ fn a_file_that_has_been_cut_since_it_was_opened_is_not_taken_in() {
     long.act(UserAction::First);
     long.act(UserAction::Step(20_000));
     long.assert_at(0);
-    assert!(long.track().first_failure().is_some() && long.app.outbox.notice().unwrap().is_problem);
+    assert!(
+        long.track().first_failure().is_some()
+            && long.app.outbox.notice.as_ref().unwrap().is_problem
+    );
 }

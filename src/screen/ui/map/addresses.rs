@@ -22,22 +22,14 @@ use crate::ui::theme::{LabelStyle, TextStyle};
 /// The width of a hole that is not drawn to scale, which fits "//126.3 TiB//".
 const FOLD_WIDTH: usize = 13;
 
-/// The rendered bar of the Addresses panel, before it is labelled.
-struct AddressBar {
-    rows: Vec<CellRow>,
-    /// The cells that each stretch of the address space covers.
-    places: Vec<Range<f64>>,
-    /// The cell of the map's selection.
-    cursor: Option<f64>,
-}
-
+/// Paints the bar. Returns it with the cells that each span covers, and the cell of the map's
+/// selection.
 fn strip(
     app: &App,
-    stretches: &[ReservationSpan],
-    cell_scale: CellScale,
+    spans: &[ReservationSpan],
+    scale: CellScale,
     width: usize,
-    rows: usize,
-) -> AddressBar {
+) -> (CellRow, Vec<Range<f64>>, Option<f64>) {
     let pieces = app.map.layout.pieces();
     let spot = app.map.viewport.spot();
     let mut rasterizer = Rasterizer::row(width);
@@ -45,35 +37,34 @@ fn strip(
     let mut places = Vec::new();
     let mut cursor = None;
     let mut start = 0.0;
-    for stretch in stretches {
-        let length =
-            if stretch.is_folded { FOLD_WIDTH as f64 } else { cell_scale.cells(stretch.size) };
+    for span in spans {
+        let length = if span.is_folded { FOLD_WIDTH as f64 } else { scale.cells(span.size) };
         let mut end = start;
-        for &index in stretch.pieces.iter().filter(|_| !stretch.is_folded) {
-            let cells = end..end + cell_scale.cells(pieces[index].extent.size);
+        for &index in span.pieces.iter().filter(|_| !span.is_folded) {
+            let cells = end..end + scale.cells(pieces[index].extent.size);
             if index == spot.piece {
-                cursor = Some(end + cell_scale.cells(spot.offset));
+                cursor = Some(end + scale.cells(spot.offset));
             }
             end = cells.end;
-            if stretch.family != Some(RootGroup::Ranges) {
+            if span.family != Some(RootGroup::Ranges) {
                 let fill = fills.of(index, &cells);
                 paint(&mut rasterizer, &pieces[index], cells, fill);
             }
         }
-        if stretch.family == Some(RootGroup::Ranges) {
+        if span.family == Some(RootGroup::Ranges) {
             rasterizer.add(start..start + length, FillKind::Context);
         }
         places.push(start..start + length);
         start += length;
     }
-    AddressBar { rows: vec![CellRow::new(rasterizer.take()); rows], places, cursor }
+    (CellRow::new(rasterizer.take()), places, cursor)
 }
 
-/// Labels a stretch of the bar, and returns whether the label fit.
-fn label(rows: &mut [CellRow], cells: &Range<f64>, stretch: &ReservationSpan, name: &str) -> bool {
-    let ReservationSpan { size, committed, .. } = stretch;
-    let (tone, names, figures) = match stretch.family {
-        None if stretch.is_folded => {
+/// Labels a span of the bar, and returns whether the label fit.
+fn label(rows: &mut [CellRow], cells: &Range<f64>, span: &ReservationSpan, name: &str) -> bool {
+    let ReservationSpan { size, committed, .. } = span;
+    let (tone, names, figures) = match span.family {
+        None if span.is_folded => {
             let folded = |words: &str| vec![format!("╱{words:^0$}╱", FOLD_WIDTH - 4)];
             (LabelStyle::Faint, folded("hole"), folded(&size.to_string()))
         }
@@ -93,18 +84,16 @@ fn label(rows: &mut [CellRow], cells: &Range<f64>, stretch: &ReservationSpan, na
     };
     match rows {
         [] => false,
-        [only] if stretch.is_folded => only.label(cells.clone(), tone, &figures).is_some(),
+        [only] if span.is_folded => only.label(cells.clone(), tone, &figures),
         [only] => {
             let with_figures = figures.iter().map(|figure| format!("{} {figure}", names[0]));
             let labels: Vec<_> = with_figures.chain(names.clone()).collect();
-            only.label(cells.clone(), tone, &labels).is_some()
+            only.label(cells.clone(), tone, &labels)
         }
         [upper, lower, ..] => {
-            let is_named = upper.label(cells.clone(), tone, &names).is_some();
+            let is_named = upper.label(cells.clone(), tone, &names);
             let tone = if tone == LabelStyle::Faint { tone } else { LabelStyle::Plain };
-            is_named
-                && (lower.label(cells.clone(), tone, &figures).is_some()
-                    || stretch.family.is_none())
+            is_named && (lower.label(cells.clone(), tone, &figures) || span.family.is_none())
         }
     }
 }
@@ -125,17 +114,15 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let account = app.account(moment).addresses;
     let space = small_space(moment.track);
-    let stretches = reservation_spans(&app.map.layout, account.reserved, space.is_some());
-    let (reserved, committed) = reserved_and_committed(&stretches);
+    let spans = reservation_spans(&app.map.layout, account.reserved, space.is_some());
+    let (reserved, committed) = reserved_and_committed(&spans);
     let width = usize::from(area.width);
     let rows = usize::from(area.height).saturating_sub(2).max(1);
-    let has_fold = stretches.iter().any(|stretch| stretch.is_folded);
+    let has_fold = spans.iter().any(|span| span.is_folded);
     let gpu = moment.device_total();
     let bounds = [space, account.limit, gpu].into_iter().flatten();
-    let cell_scale = CellScale::new(
-        bounds.fold(reserved, Bytes::max),
-        width - if has_fold { FOLD_WIDTH } else { 0 },
-    );
+    let fold = if has_fold { FOLD_WIDTH } else { 0 };
+    let scale = CellScale::new(bounds.fold(reserved, Bytes::max), width - fold);
     let figures = match (space, account.limit) {
         (_, Some(limit)) => format!("{reserved} reserved, of a limit of {limit}"),
         (Some(space), _) => format!("{reserved} reserved, of {space}"),
@@ -143,35 +130,29 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         (None, None) => format!("{reserved} reserved, {committed} committed"),
     };
     let holes = app.map.layout.hole_count();
-    let folded = match space {
-        None if holes > 0 => {
-            format!("{} left out", text::count(holes - usize::from(has_fold), "hole"))
-        }
-        _ => String::new(),
-    };
-    let inside =
-        canvas.panel(area, "Addresses", &join_caption([figures, cell_scale.caption(), folded]));
+    let left_out = (space.is_none() && holes > 0).then(|| holes - usize::from(has_fold));
+    let folded = left_out.map_or_else(String::new, |it| text::count(it, "hole") + " left out");
+    let inside = canvas.panel(area, "Addresses", &join_caption([figures, scale.caption(), folded]));
 
-    let AddressBar { mut rows, places, cursor } = strip(app, &stretches, cell_scale, width, rows);
+    let (bar, places, cursor) = strip(app, &spans, scale, width);
+    let mut rows = vec![bar; rows];
     let mut ruler = CellRow::blank(width);
     let cursor = cursor.filter(|_| app.view == View::Map && !app.map.is_table);
     if let Some(gpu) = gpu {
-        bracket(&mut ruler, cell_scale.cells(gpu), &format!("the GPU, {gpu}"));
+        bracket(&mut ruler, scale.cells(gpu), &format!("the GPU, {gpu}"));
     }
     if let Some(limit) = account.limit {
-        let fold = if has_fold { FOLD_WIDTH as f64 } else { 0.0 };
-        let column = ((cell_scale.cells(limit) + fold) as usize).min(width - 1);
+        let column = ((scale.cells(limit) + fold as f64) as usize).min(width - 1);
         if ruler.overwrite(column, TextStyle::Warning, "↑") {
             ruler.annotate(column, TextStyle::Warning, "limit");
         }
     }
-    for (stretch, cells) in stretches.iter().zip(&places) {
-        let name =
-            stretch.family.map(|family| family_name(app, moment, family)).unwrap_or_default();
-        let is_named = label(&mut rows, cells, stretch, &name);
+    for (span, cells) in spans.iter().zip(&places) {
+        let name = span.family.map(|family| family_name(app, moment, family)).unwrap_or_default();
+        let is_named = label(&mut rows, cells, span, &name);
         let column = (((cells.start + cells.end) / 2.0) as usize).min(width - 1);
         if !is_named && !name.is_empty() {
-            let name = if stretch.family == Some(RootGroup::Ranges) { "driver" } else { &name };
+            let name = if span.family == Some(RootGroup::Ranges) { "driver" } else { &name };
             let before = column.checked_sub(name.width() + 1);
             if !before.is_some_and(|at| ruler.overwrite(at, TextStyle::Faint, &format!(" {name}↑")))
             {

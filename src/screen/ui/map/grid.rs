@@ -15,7 +15,8 @@ use ratatui::layout::Rect;
 use super::{MapColours, family_name, is_highlighted, paint};
 use crate::app::{App, View};
 use crate::ui::canvas::{
-    Canvas, StyledText as Words, fit_width, join_caption, split_left, split_top, styled,
+    Canvas, StyledText, accent, faint, fit_width, join_caption, part_shown, split_left, split_top,
+    strong, styled,
 };
 use crate::ui::mouse::MouseTarget;
 use crate::ui::paint::{CellRow, FillKind, Rasterizer, Shade};
@@ -54,7 +55,7 @@ impl MapPainter<'_> {
     }
 
     /// Returns the possible labels for a piece, longest first.
-    fn label_candidates(&self, piece: &LayoutPiece) -> Vec<String> {
+    fn labels(&self, piece: &LayoutPiece) -> Vec<String> {
         let app = self.app;
         let size = piece.block.map_or(piece.extent.size, |block| block.requested);
         let with_size = |word: &str| vec![format!("{word} {size}"), word.into()];
@@ -103,38 +104,24 @@ impl MapPainter<'_> {
 
     /// Labels a block that is too small for its name on the unused cells after or before it.
     /// Returns whether there was room.
-    fn label_beside(
-        &self,
-        cell_row: &mut CellRow,
-        piece: &LayoutPiece,
-        cells: &Range<f64>,
-    ) -> bool {
-        let Some(words) = self.label_candidates(piece).into_iter().rev().nth(1) else {
-            return false;
-        };
+    fn label_beside(&self, row: &mut CellRow, piece: &LayoutPiece, cells: &Range<f64>) -> bool {
+        let Some(words) = self.labels(piece).into_iter().nth_back(1) else { return false };
         let tone = if self.is_lit(piece) { LabelStyle::Highlighted } else { LabelStyle::Plain };
-        let is_quiet = |cell_row: &CellRow, column: usize| {
-            cell_row.solid_fill_at(column).is_some_and(|fill| !fill.kind.is_used())
+        let mut write = |at: usize, words: String| {
+            row.solid_fill_at(at).is_some_and(|fill| !fill.kind.is_used())
+                && row.write(at, tone, &words)
         };
-        let after = cells.end.ceil() as usize;
         let before = (cells.start as usize).checked_sub(words.chars().count() + 2);
-        (is_quiet(cell_row, after) && cell_row.write(after, tone, &format!("◂ {words} ")))
-            || before.is_some_and(|at| {
-                is_quiet(cell_row, at) && cell_row.write(at, tone, &format!("{words} ▸"))
-            })
+        write(cells.end.ceil() as usize, format!("◂ {words} "))
+            || before.is_some_and(|at| write(at, format!("{words} ▸")))
     }
 
     fn label_rounding(&mut self, cell_row: &mut CellRow, index: usize, cells: Range<f64>) {
         let piece = &self.app.map.layout.pieces()[index];
         if let Some(block) = piece.block.filter(|_| cells.end - cells.start >= SHORTEST_LABELLED)
             && !self.rounding_labelled.contains(&index)
-            && cell_row
-                .label(
-                    cells,
-                    LabelStyle::Plain,
-                    &[format!("rounding {}", piece.extent.size - block.requested)],
-                )
-                .is_some()
+            && let rounding = piece.extent.size - block.requested
+            && cell_row.place(cells, LabelStyle::Plain, &format!("rounding {rounding}"))
         {
             self.rounding_labelled.insert(index);
         }
@@ -157,22 +144,18 @@ impl MapPainter<'_> {
                 painted.push((index, parts));
             }
         }
-        if let Some(start) = row.fold {
-            let start = start as f64;
-            rasterizer.add(start..start + FOLD_CELLS as f64, FillKind::Reserved);
+        let fold = row.fold.map(|start| start as f64..start as f64 + FOLD_CELLS as f64);
+        if let Some(cells) = fold.clone() {
+            rasterizer.add(cells, FillKind::Reserved);
         }
         let mut cell_row = CellRow::new(rasterizer.take());
         if let Some(column) = cursor {
             mark_cursor(&mut cell_row, column);
         }
-        if let Some(start) = row.fold {
+        if let Some(cells) = fold {
             let folded = row.section.folded;
             let labels = [format!("╱╱ {folded} reserved ╱╱"), format!("╱ {folded} ╱")];
-            cell_row.label(
-                start as f64..(start as u64 + FOLD_CELLS) as f64,
-                LabelStyle::Faint,
-                &labels,
-            );
+            cell_row.label(cells, LabelStyle::Faint, &labels);
         }
         // Blocks are labelled first, so that the labels of idle memory move aside for them.
         painted.sort_by_key(|(index, _)| pieces[*index].block.is_none());
@@ -185,12 +168,12 @@ impl MapPainter<'_> {
             if self.labelled.contains(&index) || (length < SHORTEST_LABELLED && !may_point) {
                 continue;
             }
-            let mut labels = self.label_candidates(piece);
+            let mut labels = self.labels(piece);
             // Where the piece goes on in the next row, its whole label may fit there.
             if cells.end > (self.columns + self.columns / 2) as f64 && cells.start > 0.0 {
                 labels.truncate(1);
             }
-            let is_named = cell_row.label(cells.clone(), self.tone(piece), &labels).is_some()
+            let is_named = cell_row.label(cells.clone(), self.tone(piece), &labels)
                 || (may_point && self.label_beside(&mut cell_row, piece, &cells));
             if is_named {
                 self.labelled.insert(index);
@@ -200,10 +183,8 @@ impl MapPainter<'_> {
     }
 
     fn root_of(&self, row: &GridRow) -> Option<&LayoutObject> {
-        match row.section.kind {
-            SectionKind::Run(root, _) => Some(&self.app.map.layout.roots()[root]),
-            _ => None,
-        }
+        let SectionKind::Run(root, _) = row.section.kind else { return None };
+        Some(&self.app.map.layout.roots()[root])
     }
 
     fn section_name(&self, row: &GridRow) -> Option<String> {
@@ -239,22 +220,18 @@ impl MapPainter<'_> {
 
     /// Returns a row's left margin: the section's name on its first rows, and an address on the
     /// others if there is room.
-    fn gutter(&self, field: &MapGrid, row: &GridRow, number: u64, width: usize) -> Words {
+    fn gutter(&self, field: &MapGrid, row: &GridRow, number: u64, width: usize) -> StyledText {
         if let Some(name) = self.part_of_name(row, width - 1) {
             let is_lit = self.root_of(row).is_some_and(|root| {
-                let is_holder =
-                    matches!(root.object.kind, ObjectKind::Window | ObjectKind::Segment);
-                is_holder
+                matches!(root.object.kind, ObjectKind::Window | ObjectKind::Segment)
                     && row.section.size.is_zero()
                     && is_highlighted(self.app, &root.object, self.moment)
             });
-            return styled(
-                if is_lit { TextStyle::Highlighted } else { TextStyle::Plain },
-                fit_width(&name, width - 1).trim_end(),
-            );
+            let style = if is_lit { TextStyle::Highlighted } else { TextStyle::Plain };
+            return styled(style, fit_width(&name, width - 1).trim_end());
         }
         let address = field.address_at(number).filter(|_| width >= ADDRESS_GUTTER);
-        styled(TextStyle::Faint, address.map(|address| address.to_string()).unwrap_or_default())
+        faint(address.map(|address| address.to_string()).unwrap_or_default())
     }
 }
 
@@ -281,11 +258,8 @@ pub(super) fn why_empty(moment: Moment<'_>) -> &str {
 
 fn caption(app: &App, field: &MapGrid, rows: Range<u64>) -> String {
     let scale = if field.has_area() { format!("1 cell = {}", field.cell) } else { String::new() };
-    let part = if field.row_count() > rows.end - rows.start {
-        format!("rows {}-{} of {}", rows.start + 1, rows.end, field.row_count())
-    } else {
-        String::new()
-    };
+    let part = part_shown(&(rows.start as usize..rows.end as usize), field.row_count() as usize);
+    let part = if part.is_empty() { part } else { format!("rows {part}") };
     let owners = app.bands().map(|_| legend::grouping(app)).unwrap_or_default();
     join_caption([scale, part, owners, "in address order".into()])
 }
@@ -293,20 +267,18 @@ fn caption(app: &App, field: &MapGrid, rows: Range<u64>) -> String {
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let map = &app.map;
-    let shows_cursor = app.display_options().marks_selection && app.view.has_map();
+    let shows_cursor = !app.is_guided() && app.view.has_map();
     let below_rule = split_top(area, 1).1;
     let rows = usize::from(below_rule.height).saturating_sub(shows_cursor.into()).max(1);
     let (picture, cursor_line) = split_top(below_rule, rows);
     let lens = map.viewport.lens();
     let has_sections =
         || MapGrid::sections(&map.layout, lens, rows).iter().any(|it| it.kind != SectionKind::All);
+    let has_names = app.view == View::Map || moment.track.info.covers.has_user_names();
+    let name_gutter = (usize::from(area.width) / 8).clamp(LEAST_NAME_GUTTER, ADDRESS_GUTTER - 1);
     let gutter = match app.view {
         View::Map if area.width >= WIDTH_FOR_ADDRESSES => ADDRESS_GUTTER,
-        _ if (app.view == View::Map || moment.track.info.covers.has_user_names())
-            && has_sections() =>
-        {
-            (usize::from(area.width) / 8).clamp(LEAST_NAME_GUTTER, ADDRESS_GUTTER - 1)
-        }
+        _ if has_names && has_sections() => name_gutter,
         _ => 0,
     };
     let (names, cells) = split_left(picture, gutter);
@@ -315,19 +287,18 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let first = map.viewport.first_row(&field, rows);
     let in_view = first..first + rows as u64;
 
-    let has_focus = shows_cursor && app.view == View::Overview && !app.timeline.has_focus();
+    let has_focus = shows_cursor && app.view == View::Overview && !app.timeline.has_focus;
     let only = lens.only.and_then(|root| moment.object(root));
-    let title = match (app.view, lens.scope) {
-        _ if let Some(root) = only => format!("Inside {}", app.name(root)),
-        (View::Map, scope) | (_, scope @ (MapScope::Reserved | MapScope::Space)) => {
-            scope.to_string()
-        }
-        _ => "Map".into(),
+    let is_wide = matches!(lens.scope, MapScope::Reserved | MapScope::Space);
+    let title = match only {
+        Some(root) => format!("Inside {}", app.name(root)),
+        None if app.view == View::Map || is_wide => lens.scope.to_string(),
+        None => "Map".into(),
     };
-    let title = [styled(if has_focus { TextStyle::Accent } else { TextStyle::Strong }, title)];
+    let title = [if has_focus { accent(title) } else { strong(title) }];
     if field.row_count() == 0 {
         let inside = canvas.title_bar(area, &title, "");
-        return canvas.paragraph(inside, TextStyle::Faint, why_empty(moment));
+        return canvas.note(inside, why_empty(moment));
     }
     canvas.title_bar(area, &title, &caption(app, &field, in_view.clone()));
 

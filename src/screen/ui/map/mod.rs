@@ -28,7 +28,7 @@ pub(super) fn is_highlighted(app: &App, object: &Object, moment: Moment) -> bool
         return app.chosen_block().is_some_and(|block| block.alive.object.id == object.id);
     }
     let name = moment.track.names.text(object.name);
-    app.display_options().highlighted_names.iter().any(|lit| lit == name)
+    app.lesson.highlighted_names().iter().any(|lit| lit == name)
         || (app.shows_changes() && app.map.changed.contains(&object.id))
 }
 
@@ -47,9 +47,7 @@ impl<'a> MapColours<'a> {
     #[inline]
     fn fill_kind(self, piece: &LayoutPiece) -> FillKind {
         match (piece.content, piece.block) {
-            (PieceKind::Used, Some(block)) => {
-                FillKind::of_object(block.kind, block.born, self.bands)
-            }
+            (PieceKind::Used, Some(it)) => FillKind::of_object(it.kind, it.born, self.bands),
             (PieceKind::Pending, _) => FillKind::Pending,
             (PieceKind::Idle, _) => FillKind::Idle,
             (PieceKind::Reserved, _) => FillKind::Reserved,
@@ -72,22 +70,22 @@ impl<'a> MapColours<'a> {
     fn of(self, index: usize, cells: &Range<f64>) -> Fill {
         let pieces = self.layout.pieces();
         let piece = &pieces[index];
-        let fill_kind = self.fill_kind(piece);
+        let kind = self.fill_kind(piece);
         let is_alike =
-            |other: usize| pieces.get(other).is_some_and(|it| self.fill_kind(it) == fill_kind);
-        let is_deep = match fill_kind {
+            |other: usize| pieces.get(other).is_some_and(|it| self.fill_kind(it) == kind);
+        let is_deep = match kind {
             FillKind::Idle => piece.root.is_some_and(|root| root % 2 == 1),
             _ if cells.end - cells.start < THINNEST_SHADED => false,
             _ => index % 2 == 1 && (is_alike(index - 1) || is_alike(index + 1)),
         };
-        fill_kind.shaded(if is_deep { Shade::Alternate } else { Shade::Normal })
+        kind.shaded(if is_deep { Shade::Alternate } else { Shade::Normal })
     }
 }
 
 /// Paints a piece, and returns the cells of its requested size and the cells of its rounding.
 #[inline]
 fn paint(
-    rasterizer: &mut Rasterizer,
+    row: &mut Rasterizer,
     piece: &LayoutPiece,
     cells: Range<f64>,
     fill: Fill,
@@ -95,9 +93,9 @@ fn paint(
     let asked = piece.block.filter(|block| block.requested < piece.extent.size);
     let share = asked.map(|block| block.requested.fraction_of(piece.extent.size));
     let edge = share.map_or(cells.end, |share| cells.start + (cells.end - cells.start) * share);
-    rasterizer.add(cells.start..edge, fill);
+    row.add(cells.start..edge, fill);
     if share.is_some() {
-        rasterizer.add(edge..cells.end, FillKind::Rounding);
+        row.add(edge..cells.end, FillKind::Rounding);
     }
     [cells.start..edge, edge..cells.end]
 }
@@ -146,5 +144,5 @@ pub fn legend_entries(app: &App, moment: Moment) -> Vec<StyledLine> {
     ];
     let present = kinds.into_iter().filter(|&(is_there, ..)| is_there);
     // These have no other legend, so they come first.
-    present.map(|(_, fill_kind, word)| legend::word_entry(fill_kind, word)).chain(entries).collect()
+    present.map(|(_, kind, word)| legend::word_entry(kind, word)).chain(entries).collect()
 }

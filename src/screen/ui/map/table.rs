@@ -10,7 +10,8 @@ use super::{MapColours, is_highlighted, paint};
 use crate::app::{App, MapRow, MapRowKind, TableZoom, UserAction};
 use crate::ui::bar::{self, CellScale};
 use crate::ui::canvas::{
-    Canvas, StyledLine, fit_width, join_caption, part_shown, styled, visible_rows,
+    Canvas, StyledLine, StyledText, accent, faint, fit_width, join_caption, part_shown, plain,
+    styled, visible_rows, warning,
 };
 use crate::ui::detail::label;
 use crate::ui::paint::{CellRow, FillKind, Rasterizer};
@@ -30,31 +31,23 @@ const WIDTH_FOR_ADDRESSES: usize = 76;
 
 /// Returns the most useful fact about a row: its state, else its contents, else the call that
 /// allocated it.
-fn remark_on(object: &Object, app: &App, moment: Moment) -> (TextStyle, String) {
+fn remark_on(object: &Object, app: &App, moment: Moment) -> StyledText {
     let names = &moment.track.names;
     let SegmentContents { used, blocks, pending, only, .. } =
         SegmentContents::of(object, app.map.layout.children(object.id));
+    let is_pool_segment = object.kind == ObjectKind::Segment && object.pool != Symbol::default();
     match (object.state, only) {
         (ObjectState::Pending | ObjectState::Destroyed | ObjectState::Busy, _) => {
-            (TextStyle::Warning, object.state.remark().into())
+            warning(object.state.remark())
         }
-        _ if !pending.is_zero() => (TextStyle::Warning, ObjectState::Pending.remark().into()),
-        (ObjectState::Permanent, _) if blocks == 0 => {
-            (TextStyle::Faint, object.state.remark().into())
-        }
+        _ if !pending.is_zero() => warning(ObjectState::Pending.remark()),
+        (ObjectState::Permanent, _) if blocks == 0 => faint(object.state.remark()),
         (_, Some(only)) if only.name != Symbol::default() => {
-            (TextStyle::Faint, format!("{} {used}", names.text(only.name)))
+            faint(format!("{} {used}", names.text(only.name)))
         }
-        _ if blocks > 0 => {
-            (TextStyle::Faint, format!("{used} in {}", text::count(blocks, "block")))
-        }
-        _ if object.kind == ObjectKind::Segment
-            && object.pool != Symbol::default()
-            && object.has_address() =>
-        {
-            (TextStyle::Faint, "all idle".into())
-        }
-        _ => (TextStyle::Faint, names.call(object.origin).into()),
+        _ if blocks > 0 => faint(format!("{used} in {}", text::count(blocks, "block"))),
+        _ if is_pool_segment && object.has_address() => faint("all idle"),
+        _ => faint(names.call(object.origin)),
     }
 }
 
@@ -92,58 +85,42 @@ fn object_bar(object: &Object, columns: &MapColumns, app: &App, moment: Moment) 
     CellRow::new(rasterizer.take()).line()
 }
 
-fn row_line(
-    row: &MapRow,
-    is_chosen: bool,
-    columns: &MapColumns,
-    app: &App,
-    moment: Moment,
-) -> StyledLine {
-    let plain =
-        |fill_kind: FillKind| bar::simple(row.extent.size, columns.scale, columns.bar, fill_kind);
+fn row_line(row: &MapRow, columns: &MapColumns, app: &App, moment: Moment) -> StyledLine {
+    let bar_of = |kind: FillKind| bar::simple(row.extent.size, columns.scale, columns.bar, kind);
     let (style, bar, remark) = match &row.kind {
         MapRowKind::Object(object) => {
-            let style = if is_highlighted(app, object, moment) {
-                TextStyle::Highlighted
-            } else {
-                TextStyle::Plain
-            };
+            let is_lit = is_highlighted(app, object, moment);
+            let style = if is_lit { TextStyle::Highlighted } else { TextStyle::Plain };
             (style, object_bar(object, columns, app, moment), remark_on(object, app, moment))
         }
         MapRowKind::Ranges(largest, count, _) => {
-            let remark = match moment.track.names.call(largest.origin) {
-                "" => text::count(*count, "range"),
-                call => call.into(),
-            };
-            (TextStyle::Faint, plain(FillKind::Context), (TextStyle::Faint, remark))
+            let call = moment.track.names.call(largest.origin);
+            let remark = if call.is_empty() { text::count(*count, "range") } else { call.into() };
+            (TextStyle::Faint, bar_of(FillKind::Context), faint(remark))
         }
-        &MapRowKind::Gap(share, _) => (
-            TextStyle::ColourOf(share.into()),
-            plain(share.into()),
-            (TextStyle::Faint, String::new()),
-        ),
+        &MapRowKind::Gap(it, _) => (TextStyle::ColourOf(it.into()), bar_of(it.into()), faint("")),
         MapRowKind::Holes { count, largest } => {
-            let folded =
-                vec![styled(TextStyle::Border, format!("{:┄^1$}", " folded ", columns.bar))];
-            let bar = if row.extent.size > columns.scale { folded } else { plain(FillKind::Free) };
+            let folded = styled(TextStyle::Border, format!("{:┄^1$}", " folded ", columns.bar));
+            let bar =
+                if row.extent.size > columns.scale { vec![folded] } else { bar_of(FillKind::Free) };
             let remark = if *count > 1 { format!("largest {largest}") } else { String::new() };
-            (TextStyle::Faint, bar, (TextStyle::Faint, remark))
+            (TextStyle::Faint, bar, faint(remark))
         }
     };
-    let mut line = vec![styled(TextStyle::Accent, if is_chosen { "▸" } else { " " })];
+    let mut line = StyledLine::new();
     if columns.has_address {
         let has_one =
             row.extent.start != Address::NULL && !matches!(row.kind, MapRowKind::Holes { .. });
         let address = if has_one { row.extent.start.to_string() } else { String::new() };
-        line.push(styled(TextStyle::Faint, fit_width(&address, ADDRESS_WIDTH)));
+        line.push(faint(fit_width(&address, ADDRESS_WIDTH)));
     }
     let label = fit_width(&label(row, app, moment), columns.name);
     let padding = " ".repeat(label.len() - label.trim_end().len() + 1);
-    line.extend([styled(style, label.trim_end()), styled(TextStyle::Plain, padding)]);
+    line.extend([styled(style, label.trim_end()), plain(padding)]);
     line.extend(bar);
     let is_stream = row.object().is_some_and(|object| object.kind == ObjectKind::Stream);
     let size = if is_stream { String::new() } else { row.extent.size.to_string() };
-    line.push(styled(TextStyle::Plain, format!("{size:>SIZE_WIDTH$}")));
+    line.push(plain(format!("{size:>SIZE_WIDTH$}")));
     line.push(styled(remark.0, format!("  {}", fit_width(&remark.1, columns.remark))));
     line
 }
@@ -152,9 +129,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
     let table = &app.map.table;
     let step = |zoom: &TableZoom| match zoom {
-        TableZoom::Object(id) => {
-            moment.object(*id).map_or_else(String::new, |alive| app.name(alive))
-        }
+        TableZoom::Object(id) => moment.object(*id).map(|it| app.name(it)).unwrap_or_default(),
         TableZoom::Ranges(_) => "ranges".into(),
     };
     let path: Vec<_> =
@@ -176,17 +151,16 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let columns = MapColumns { has_address, name, bar, remark: remark_width, scale };
 
     let part = part_shown(&visible, table.rows.len());
-    let inside = canvas.panel(
-        area,
-        &path.join(" › "),
-        &join_caption([part, format!("a full bar is {scale}")]),
-    );
+    let caption = join_caption([part, format!("a full bar is {scale}")]);
+    let inside = canvas.panel(area, &path.join(" › "), &caption);
     if shown.is_empty() {
-        canvas.paragraph(inside, TextStyle::Faint, super::grid::why_empty(moment));
+        canvas.note(inside, super::grid::why_empty(moment));
     }
     for (place, (index, row)) in visible.zip(shown).enumerate() {
-        let is_chosen = index == table.selected && app.display_options().marks_selection;
-        canvas.line(inside, place, &row_line(row, is_chosen, &columns, app, moment));
+        let is_chosen = index == table.selected && !app.is_guided();
+        let mut line = row_line(row, &columns, app, moment);
+        line.insert(0, accent(if is_chosen { "▸" } else { " " }));
+        canvas.line(inside, place, &line);
         canvas.target(inside, place, UserAction::SelectRow(index));
     }
 }

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::fill::{Fill, FillKind};
 use super::rasterizer::{ChartCell, Rasterizer};
-use crate::ui::canvas::{StyledLine, styled};
+use crate::ui::canvas::{StyledLine, StyledText, join_caption, styled};
 use crate::ui::theme::{LabelStyle, TextStyle};
 
 /// What one cell of a chart's row holds: fills, or part of a label.
@@ -53,11 +53,8 @@ impl CellRow {
 
     /// Returns the fill of a cell that has no edge and no text.
     pub fn solid_fill_at(&self, column: usize) -> Option<Fill> {
-        if let CellContent::Painted(patch) = self.slots.get(column)? {
-            patch.solid_fill()
-        } else {
-            None
-        }
+        let CellContent::Painted(patch) = self.slots.get(column)? else { return None };
+        patch.solid_fill()
     }
 
     /// Writes text over any fills, but not over other text. Returns whether there was room.
@@ -90,29 +87,22 @@ impl CellRow {
             || matches!(after, Some(CellContent::Text(_, words)) if !words.starts_with(' '))
     }
 
-    /// Writes the first of `wordings` that fits within these cells, as far left as possible, with a
-    /// space on each side if there is room. Returns its index.
-    pub fn label(
-        &mut self,
-        cells: Range<f64>,
-        tone: LabelStyle,
-        wordings: &[String],
-    ) -> Option<usize> {
+    /// Writes the first of `wordings` that fits within these cells, and returns whether one did.
+    pub fn label(&mut self, cells: Range<f64>, tone: LabelStyle, wordings: &[String]) -> bool {
+        wordings.iter().any(|words| self.place(cells.clone(), tone, words))
+    }
+
+    /// Writes text within these cells, as far left as possible, with a space on each side if there
+    /// is room. Returns whether it fit.
+    pub fn place(&mut self, cells: Range<f64>, tone: LabelStyle, words: &str) -> bool {
         let start = cells.start.max(0.0).round() as usize;
         let end = (cells.end.round() as usize).min(self.width());
-        for (choice, words) in wordings.iter().enumerate() {
-            for padded in [format!(" {words} "), words.clone()] {
-                let mut places = start..(end + 1).saturating_sub(padded.width());
-                let is_bare = padded.len() == words.len();
-                if places.any(|column| {
-                    !(is_bare && self.touches_words(column..column + words.width()))
-                        && self.write(column, tone, &padded)
-                }) {
-                    return Some(choice);
-                }
-            }
-        }
-        None
+        let places = |words: &str| start..(end + 1).saturating_sub(words.width());
+        let padded = format!(" {words} ");
+        places(&padded).any(|at| self.write(at, tone, &padded))
+            || places(words).any(|at| {
+                !self.touches_words(at..at + words.width()) && self.write(at, tone, words)
+            })
     }
 
     /// Writes text after the mark at `column`, or else before it. Returns whether there was room.
@@ -124,20 +114,28 @@ impl CellRow {
             || before.is_some_and(|before| self.overwrite(before, style, &words))
     }
 
+    /// Writes a figure beside the cursor's mark, with the training stage if there is room for both.
+    pub fn annotate_cursor(&mut self, column: usize, figure: &str, stage: &str) {
+        if !self.annotate(column, TextStyle::Strong, &join_caption([figure, stage])) {
+            self.annotate(column, TextStyle::Strong, figure);
+        }
+    }
+
+    /// Returns the row's line after a left margin.
+    pub fn after(&self, margin: StyledText) -> StyledLine {
+        [vec![margin], self.line()].concat()
+    }
+
     pub fn line(&self) -> StyledLine {
         let mut line = StyledLine::new();
         for slot in &self.slots {
             match (slot, line.last_mut()) {
                 (CellContent::Covered, _) => {}
                 (CellContent::Text(style, words), _) => line.push(styled(*style, words)),
-                (&CellContent::Painted(patch), Some((style, cells)))
-                    if *style == TextStyle::Paint(patch) =>
-                {
-                    cells.push(' ');
-                }
-                (&CellContent::Painted(patch), _) => {
-                    line.push(styled(TextStyle::Paint(patch), " "))
-                }
+                (&CellContent::Painted(patch), last) => match last {
+                    Some((TextStyle::Paint(same), cells)) if *same == patch => cells.push(' '),
+                    _ => line.push(styled(TextStyle::Paint(patch), " ")),
+                },
             }
         }
         line

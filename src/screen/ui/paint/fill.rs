@@ -86,10 +86,9 @@ impl FillKind {
     /// Returns an allocation's fill: its owner's colour in device memory, and otherwise the colour
     /// of its kind of memory.
     pub fn of_object(kind: ObjectKind, born: EventId, bands: Option<&OwnerBands>) -> Self {
+        let band = || bands.map_or(OwnerBand::FIRST, |bands| bands.of_block(born));
         match kind {
-            ObjectKind::Block => {
-                Self::Band(bands.map_or(OwnerBand::FIRST, |bands| bands.of_block(born)))
-            }
+            ObjectKind::Block => Self::Band(band()),
             ObjectKind::Pinned | ObjectKind::Staging => Self::Pinned,
             ObjectKind::Host | ObjectKind::Managed => Self::Host,
             ObjectKind::Other => Self::Others,
@@ -170,9 +169,7 @@ impl From<SliceOwner> for FillKind {
         match holding {
             SliceOwner::Band(band) => Self::Band(band),
             // The first colour is this process's own.
-            SliceOwner::OtherProcess(number) => {
-                Self::Band(OwnerBand::nth(1 + number % (BANDS - 2)))
-            }
+            SliceOwner::OtherProcess(index) => Self::Band(OwnerBand::nth(1 + index % (BANDS - 2))),
             SliceOwner::Outlined => Self::Outlined,
             SliceOwner::Share(share) => share.into(),
         }
@@ -180,7 +177,7 @@ impl From<SliceOwner> for FillKind {
 }
 
 impl From<FillKind> for Fill {
-    fn from(fill_kind: FillKind) -> Self {
-        fill_kind.shaded(Shade::Normal)
+    fn from(kind: FillKind) -> Self {
+        kind.shaded(Shade::Normal)
     }
 }

@@ -56,8 +56,8 @@ const BAND_HUES: [PaletteColour; BANDS] = [
 const IDLE: PaletteColour = muted(0x594b2b, 0xe8dab2, [58, 187], Color::DarkGray);
 const OTHER_IDLE: PaletteColour = muted(0x6d5c34, 0xdac894, [94, 180], Color::DarkGray);
 
-fn base_colour(fill_kind: FillKind) -> PaletteColour {
-    match fill_kind {
+fn base_colour(kind: FillKind) -> PaletteColour {
+    match kind {
         FillKind::Nothing | FillKind::Free => {
             muted(0x21252f, 0xeceef2, [235, 255], Color::DarkGray)
         }
@@ -107,8 +107,8 @@ pub fn hue(fill: Fill) -> PaletteColour {
 }
 
 /// Returns the colour for text about a fill kind. Muted colours are adjusted to be legible.
-pub fn text_hue(fill_kind: FillKind) -> PaletteColour {
-    let usual = base_colour(fill_kind);
+pub fn text_hue(kind: FillKind) -> PaletteColour {
+    let usual = base_colour(kind);
     let [dark, light] = usual.rgb;
     match usual.indexes {
         Some(_) => bright(mix_towards(dark, true, 6), mix_towards(light, false, 8), usual.basic),

@@ -168,16 +168,13 @@ impl Rasterizer {
         end
     }
 
-    fn patch(portions: &mut Vec<CellPortion>, is_upright: bool) -> ChartCell {
+    fn patch(portions: &mut Vec<CellPortion>, is_vertical: bool) -> ChartCell {
         portions.retain(|portion| portion.amount > EPSILON);
         let amount = 1.0 - portions.iter().map(|portion| portion.amount).sum::<f64>();
         if amount > EPSILON {
-            let moment = 0.5 - portions.iter().map(|portion| portion.weighted_middle).sum::<f64>();
-            portions.push(CellPortion {
-                fill: FillKind::Nothing.into(),
-                amount,
-                weighted_middle: moment,
-            });
+            let painted: f64 = portions.iter().map(|portion| portion.weighted_middle).sum();
+            let fill = FillKind::Nothing.into();
+            portions.push(CellPortion { fill, amount, weighted_middle: 0.5 - painted });
         }
         if let [only] = portions[..] {
             return ChartCell::solid(only.fill);
@@ -189,9 +186,7 @@ impl Rasterizer {
         match (((1.0 - share) * 8.0).round() as u8).clamp(least, most) {
             0 => ChartCell::solid(first),
             8 => ChartCell::solid(second),
-            eighths => {
-                ChartCell { first, second, eighths, is_vertical: is_upright, is_sliver: false }
-            }
+            eighths => ChartCell { first, second, eighths, is_vertical, is_sliver: false },
         }
     }
 

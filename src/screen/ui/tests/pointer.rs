@@ -23,7 +23,7 @@ impl Desk {
 
     fn mouse(&mut self, kind: MouseEventKind, column: u16, row: u16) {
         let (_, frame) = drawn(&self.app, &TRUE_COLOUR, 120, 40);
-        self.pointer.set_targets(frame.targets);
+        self.pointer.targets = frame.targets;
         self.app.apply_draw_metrics(frame.metrics);
         let event = MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE };
         if let Some(action) = self.pointer.action(event) {

@@ -44,32 +44,21 @@ fn by_order(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec
     let column = |index| {
         let first = part(in_view, index, width) as usize;
         let last = (part(in_view, index + 1, width) as usize).max(first + 1) - 1;
-        let start = first
-            .checked_sub(1)
-            .map_or(EventId::FIRST, |before| app.cursor.stop_position(track, before));
-        let end = app.cursor.stop_position(track, last);
-        let events = edge(start, index)..edge(end, index + 1);
-        TimelineColumn {
-            times: track.time_at(events.start + 1)..track.time_at(events.end),
-            events,
-            step: app.cursor.steps().get(first).copied(),
-        }
+        let position = |stop| app.cursor.stop_position(track, stop);
+        let start = first.checked_sub(1).map_or(EventId::FIRST, position);
+        let events = edge(start, index)..edge(position(last), index + 1);
+        let times = track.time_at(events.start + 1)..track.time_at(events.end);
+        TimelineColumn { times, events, step: app.cursor.steps().get(first).copied() }
     };
     (0..width).map(column).collect()
 }
 
-fn by_clock(
-    track: &Track,
-    in_view: &Range<u64>,
-    limit: EventId,
-    width: usize,
-) -> Vec<TimelineColumn> {
+fn by_clock(app: &App, track: &Track, in_view: &Range<u64>, width: usize) -> Vec<TimelineColumn> {
+    let limit = if app.hides_future() { app.position() } else { track.end() };
     let time = |index| Time(track.period().start.0.saturating_add(part(in_view, index, width)));
     let position = |time: Time| {
-        time.0
-            .checked_sub(1)
-            .map_or(EventId::FIRST, |before| track.position_at(Time(before)))
-            .min(limit)
+        let before = time.0.checked_sub(1);
+        before.map_or(EventId::FIRST, |before| track.position_at(Time(before))).min(limit)
     };
     let column = |index| TimelineColumn {
         events: position(time(index))..position(time(index + 1)),
@@ -97,9 +86,7 @@ impl TimelineAxis {
             if ruler.is_live && in_view.start > 0 {
                 in_view = aligned(in_view, width);
             }
-            let limit =
-                if app.display_options().hides_future { app.position() } else { track.end() };
-            (AxisUnit::Clock, by_clock(track, &in_view, limit, width))
+            (AxisUnit::Clock, by_clock(app, track, &in_view, width))
         } else {
             let unit = if app.cursor.steps().is_empty() { AxisUnit::Event } else { AxisUnit::Step };
             (unit, by_order(app, track, &in_view, width))
@@ -125,9 +112,8 @@ impl TimelineAxis {
     pub fn columns_of(&self, position: EventId) -> Range<usize> {
         let first = self.columns.partition_point(|column| column.events.end < position);
         let column = self.columns.get(first).filter(|column| column.events.start <= position);
-        let alike = self.columns[first..]
-            .iter()
-            .take_while(|it| Some(&it.events) == column.map(|c| &c.events));
+        let events = column.map(|column| &column.events);
+        let alike = self.columns[first..].iter().take_while(|it| Some(&it.events) == events);
         first..first + alike.count()
     }
 

@@ -24,14 +24,12 @@ fn stage_wordings(stage: LoopStage) -> Vec<String> {
     let number = stage.iteration.map(|number| format!("{number}")).unwrap_or_default();
     match stage.phase {
         Phase::Setup => vec!["set-up".into()],
-        Phase::Forward if stage.iteration.is_some() => {
-            vec![
-                format!("iteration {number}: forward"),
-                format!("{number}: forward"),
-                format!("{number}: fwd"),
-                number,
-            ]
-        }
+        Phase::Forward if stage.iteration.is_some() => vec![
+            format!("iteration {number}: forward"),
+            format!("{number}: forward"),
+            format!("{number}: fwd"),
+            number,
+        ],
         Phase::Forward => vec!["forward".into(), "fwd".into()],
         Phase::Backward => vec!["backward".into(), "bwd".into()],
         Phase::Optimizer => vec!["optimizer".into(), "opt".into()],
@@ -64,11 +62,8 @@ fn iterations(stages: &[Option<LoopStage>], count: u32) -> CellRow {
     for (_, cells) in equal_spans(&groups) {
         let first = stages[cells.start as usize].and_then(|stage| stage.iteration);
         if let Some(number) = first {
-            cell_row.label(
-                cells,
-                LabelStyle::Plain,
-                &[format!("iteration {number}"), format!("it. {number}")],
-            );
+            let wordings = [format!("iteration {number}"), format!("it. {number}")];
+            cell_row.label(cells, LabelStyle::Plain, &wordings);
         }
     }
     cell_row
@@ -105,17 +100,12 @@ pub fn phases(app: &App, heights: &[ColumnTotals]) -> Option<CellRow> {
 /// Returns a step's short label: "+a" if it allocates `a`, "-a" if it frees it, and otherwise its
 /// verb.
 fn step_in_brief(step: &Step) -> String {
+    use CommandVerb::{Alloc, Destroy, Free, Host, Managed, Other, Reserve, Restart, Start};
     let name = step.command.split(' ').nth(1).unwrap_or_default();
     match step.verb {
-        CommandVerb::Alloc
-        | CommandVerb::Host
-        | CommandVerb::Managed
-        | CommandVerb::Other
-        | CommandVerb::Reserve => {
-            format!("+{name}")
-        }
-        CommandVerb::Free | CommandVerb::Destroy => format!("-{name}"),
-        CommandVerb::Restart => CommandVerb::Start.to_string(),
+        Alloc | Host | Managed | Other | Reserve => format!("+{name}"),
+        Free | Destroy => format!("-{name}"),
+        Restart => Start.to_string(),
         verb => verb.to_string(),
     }
 }

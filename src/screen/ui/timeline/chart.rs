@@ -23,9 +23,8 @@ pub fn layers(stack: &StackedColumn, shade: Shade) -> ColumnLayers {
 pub fn with_request(stack: &StackedColumn, oom: &OomMarker) -> ColumnLayers {
     let mut room = oom.start;
     let mut layers = ColumnLayers::new();
-    for &(holding, size) in
-        stack.iter().chain([&(SliceOwner::Share(UsageCategory::Unknown), Bytes::MAX)])
-    {
+    let unseen = (SliceOwner::Share(UsageCategory::Unknown), Bytes::MAX);
+    for &(holding, size) in stack.iter().chain([&unseen]) {
         layers.push((FillKind::from(holding).into(), size.min(room)));
         room -= size.min(room);
     }
@@ -85,10 +84,7 @@ impl StackedChart {
         let cell_row = &mut self.rows[row];
         let words = format!(" {} {} ", ceiling.label, ceiling.size);
         let width = cell_row.width();
-        if cell_row
-            .label(0.0..width as f64, LabelStyle::Plain, std::slice::from_ref(&words))
-            .is_none()
-        {
+        if !cell_row.place(0.0..width as f64, LabelStyle::Plain, &words) {
             cell_row.overwrite(0, TextStyle::Plain, &words);
         }
         let stroke = match height {
@@ -104,15 +100,14 @@ impl StackedChart {
 
     /// Returns the rows, each with its axis label.
     pub fn lines(&self) -> Vec<StyledLine> {
-        let line = |(row, cell_row): (usize, &CellRow)| {
-            [self.scale.label(self.rows.len() - row), cell_row.line()].concat()
-        };
-        self.rows.iter().enumerate().map(line).collect()
+        let rows = self.rows.iter().enumerate();
+        rows.map(|(row, cells)| cells.after(self.scale.label(self.rows.len() - row))).collect()
     }
 }
 
-/// Draws the cursor as a vertical line, skipping the cells that contain an edge.
-pub fn draw_cursor(rows: &mut [CellRow], column: usize) {
+/// Draws the cursor as a vertical line if it has a column, skipping the cells that contain an edge.
+pub fn draw_cursor(rows: &mut [CellRow], column: Option<usize>) {
+    let Some(column) = column else { return };
     for cell_row in rows {
         cell_row.write(column, LabelStyle::Plain, "│");
     }

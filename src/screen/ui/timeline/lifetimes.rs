@@ -10,7 +10,7 @@ use super::axis::TimelineAxis;
 use super::columns_of;
 use super::ticks::GUTTER;
 use crate::app::View;
-use crate::ui::canvas::{Canvas, fit_site, split_top, styled};
+use crate::ui::canvas::{Canvas, faint, fit_site, part_shown, split_top, styled};
 use crate::ui::map::is_highlighted;
 use crate::ui::paint::{CellRow, FillKind};
 use crate::ui::theme::TextStyle;
@@ -45,19 +45,12 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     } else {
         lit.map_or(0, |lit| (lit + 1).saturating_sub(rows))
     };
-    let title = if found.has_all_in_view {
-        "Lifetimes"
-    } else {
-        "Lifetimes of what is alive at the cursor"
-    };
-    let part = if hidden > 0 {
-        format!("{}-{} of {all}, ", first + 1, first + rows)
-    } else {
-        String::new()
-    };
-    canvas.panel(area, title, &format!("{part}the largest first"));
+    let scope = if found.has_all_in_view { "" } else { " of what is alive at the cursor" };
+    let part = part_shown(&(first..first + rows), all);
+    let comma = if part.is_empty() { "" } else { ", " };
+    canvas.panel(area, &format!("Lifetimes{scope}"), &format!("{part}{comma}the largest first"));
     if all == 0 {
-        canvas.paragraph(inside, TextStyle::Faint, "No allocation is in view.");
+        canvas.note(inside, "No allocation is in view.");
     }
     for (row, life) in found.lifetimes.iter().skip(first).take(rows).enumerate() {
         let object = life.made.object;
@@ -67,13 +60,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
             false => TextStyle::Faint,
         };
         let size = object.size.brief();
-        canvas.line(inside, row, &[styled(TextStyle::Faint, format!("{size:>0$}", GUTTER - 1))]);
+        canvas.line(inside, row, &[faint(format!("{size:>0$}", GUTTER - 1))]);
         let fill_kind = FillKind::of_object(object.kind, life.made.born, app.bands());
         canvas.line(bars, row, &bar(life, &axis, fill_kind).line());
-        canvas.line(
-            names,
-            row,
-            &[styled(style, fit_site(&app.name(life.made), names.width.into()).trim_end())],
-        );
+        let name = fit_site(&app.name(life.made), names.width.into());
+        canvas.line(names, row, &[styled(style, name.trim_end())]);
     }
 }

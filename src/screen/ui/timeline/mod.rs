@@ -9,15 +9,13 @@ mod plot;
 mod stacked;
 pub mod ticks;
 
-use gpumem_analysis::query::Grouping;
-use gpumem_analysis::query::series;
+use gpumem_analysis::query::{Grouping, series};
 use gpumem_core::model::{format_duration, text};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
 use self::axis::{AxisUnit, TimelineAxis};
 use self::plot::TimelineContext;
-pub use self::stacked::legend as legend_lines;
 use self::ticks::GUTTER;
 use super::canvas::{Canvas, join_caption, split_left, split_top, styled};
 use super::legend;
@@ -25,6 +23,8 @@ use super::mouse::MouseTarget;
 use super::paint::CellRow;
 use super::theme::TextStyle;
 use crate::app::{App, View};
+
+pub use self::stacked::legend as legend_lines;
 
 /// The legend's least width, which fits a role or a short name, and a size. It grows on a wide
 /// screen, and more for call sites.
@@ -34,19 +34,12 @@ pub const WIDTH_FOR_LEGEND: usize = 64;
 /// With fewer rows, the phases take the place of the axis's labels.
 const ROWS_FOR_PHASES_AND_LABELS: usize = 10;
 
-/// What the timeline's vertical axis shows: bytes stacked by owner, or blocks at their addresses.
-#[derive(Clone, Copy, PartialEq)]
-pub enum TimelineKind {
-    Stacked,
-    Placement,
-}
-
 /// Splits the panel into the area of the charts and that of the legend.
 fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
     let width = usize::from(area.width);
     let names_blocks = app.view == View::Timeline && app.timeline.shows_placement;
-    let has_sites = app.track().is_some_and(|track| track.info.covers.stacks)
-        && (names_blocks || app.owners.grouping() != Grouping::Role);
+    let has_sites =
+        app.covers().stacks && (names_blocks || app.owners.grouping() != Grouping::Role);
     let part = match (has_sites, names_blocks) {
         (true, true) => 4,
         (true, false) => 5,
@@ -61,7 +54,7 @@ fn columns_of(app: &App, area: Rect) -> (Rect, Rect) {
 fn cursor_caption(app: &App, moment: Moment, unit: AxisUnit) -> String {
     let track = moment.track;
     match unit {
-        _ if !app.display_options().uses_history_numbers => format!("by {unit}"),
+        _ if app.is_guided() => format!("by {unit}"),
         AxisUnit::Clock => {
             let period = track.period();
             let time = app.cursor_time().unwrap_or(period.end);
@@ -96,56 +89,47 @@ fn caption(plot: &TimelineContext, scale: String) -> String {
     join_caption(parts)
 }
 
-pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, form: TimelineKind) {
+/// Draws the timeline. Its vertical axis shows addresses if `by_address`, and otherwise bytes
+/// stacked by owner.
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, by_address: bool) {
     let app = canvas.app;
     let track = moment.track;
     if !track.info.covers.has_time() {
-        return canvas.empty_panel(
-            area,
-            "Timeline",
-            "This file holds one moment, so it has no timeline.",
-        );
+        let words = "This file holds one moment, so it has no timeline.";
+        return canvas.empty_panel(area, "Timeline", words);
     }
     let inside = split_top(area, 1).1;
     let (charts, beside) = columns_of(app, inside);
     let axis = TimelineAxis::new(app, track, usize::from(charts.width).max(1));
     let heights = series::column_totals(track, &axis.columns);
-    let is_sandbox = track.info.covers.steps;
-    let hides_future = app.display_options().hides_future;
+    let is_sandbox = track.info.covers.advances_by_command();
+    let hides_future = app.hides_future();
     let past = axis.columns.partition_point(|column| column.events.start < moment.position());
     let is_at_rest = app.cursor.follows_end() && (is_sandbox || app.timeline_extent().is_live);
-    let plot = TimelineContext {
-        app,
-        moment,
-        axis: &axis,
-        heights: &heights,
-        cursor: axis.cursor.filter(|_| !is_at_rest && !hides_future),
-        future: if is_sandbox && !hides_future && !app.cursor.follows_end() {
-            past
-        } else {
-            usize::MAX
-        },
-    };
+    let cursor = axis.cursor.filter(|_| !is_at_rest && !hides_future);
+    let dims_future = is_sandbox && !hides_future && !app.cursor.follows_end();
+    let future = if dims_future { past } else { usize::MAX };
+    let plot = TimelineContext { app, moment, axis: &axis, heights: &heights, cursor, future };
 
     let mut feet = Vec::from_iter(axis_labels::phases(app, &heights));
     if feet.is_empty() || usize::from(inside.height) >= ROWS_FOR_PHASES_AND_LABELS {
         feet.push(axis_labels::labels(app, track, &axis));
     }
     let rows = usize::from(inside.height).saturating_sub(feet.len()).max(1);
-    let (drawn, scale) = match form {
-        TimelineKind::Stacked => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
-        TimelineKind::Placement => placement::rows(&plot, rows, beside.width.into()),
+    let (drawn, scale) = match by_address {
+        true => placement::rows(&plot, rows, beside.width.into()),
+        false => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
     };
-    let has_focus = app.view == View::Overview && app.timeline.has_focus();
-    let title = if form == TimelineKind::Placement { "Addresses over time" } else { "Timeline" };
+    let has_focus = app.view == View::Overview && app.timeline.has_focus;
+    let title = if by_address { "Addresses over time" } else { "Timeline" };
     let style = if has_focus { TextStyle::Accent } else { TextStyle::Strong };
     canvas.title_bar(area, &[styled(style, title)], &caption(&plot, scale));
     canvas.lines(inside, &drawn.charts);
     canvas.lines(beside, &drawn.legend);
     let (charts, below) = split_top(charts, rows);
     canvas.lines(below, &Vec::from_iter(feet.iter().map(CellRow::line)));
-    if form == TimelineKind::Stacked {
-        canvas.line(split_top(inside, rows).1, 0, &ticks::zero());
+    if !by_address {
+        canvas.line(split_top(inside, rows).1, 0, &[ticks::zero()]);
     }
     // A click goes to the moment that the column shows.
     let positions = heights.iter().zip(&axis.columns);

@@ -12,13 +12,11 @@ use super::chart::draw_cursor;
 use super::plot::{TimelineContext, TimelineRows};
 use super::ticks::GUTTER;
 use crate::ui::bar::CellScale;
-use crate::ui::canvas::{StyledLine, fit_site, fit_width, styled};
-use crate::ui::legend::swatch;
+use crate::ui::canvas::{StyledLine, StyledText, faint, fit_width, plain};
+use crate::ui::legend;
 use crate::ui::paint::{CellRow, ChartCell, Fill, FillKind, Rasterizer, Shade};
 use crate::ui::theme::{LabelStyle, TextStyle};
 
-/// The width of a size beside a name.
-const SIZE_WIDTH: usize = 10;
 /// A block less than this many rows high gets no label.
 const LEAST_LABELLED: f64 = 1.0;
 
@@ -87,11 +85,8 @@ impl PlacementPainter<'_> {
             let size = block.object.requested;
             let labels = [format!("{name} {size}"), name, size.to_string()];
             if let Some(row) = self.rows.checked_sub(middle + 1) {
-                cell_rows[row].label(
-                    columns.start as f64..columns.end as f64,
-                    LabelStyle::Strong,
-                    &labels,
-                );
+                let cells = columns.start as f64..columns.end as f64;
+                cell_rows[row].label(cells, LabelStyle::Strong, &labels);
             }
         }
     }
@@ -111,23 +106,25 @@ impl PlacementPainter<'_> {
             }
         }
         let line = |block: Alive| {
-            let name = fit_site(&self.plot.app.name(block), width.saturating_sub(SIZE_WIDTH + 3));
-            vec![
-                swatch(self.fill_kind(block)),
-                styled(TextStyle::Plain, format!(" {name} ")),
-                styled(TextStyle::Faint, format!("{:>SIZE_WIDTH$}", block.object.requested)),
-            ]
+            let name = self.plot.app.name(block);
+            legend::row(
+                self.fill_kind(block),
+                &name,
+                block.object.requested,
+                TextStyle::Faint,
+                width,
+            )
         };
         largest.into_iter().map(|block| block.map(line).unwrap_or_default()).collect()
     }
 
     /// The address at a row's lower edge: the first seven of its twelve digits.
-    fn gutter(&self, row: usize) -> StyledLine {
+    fn gutter(&self, row: usize) -> StyledText {
         let height = self.placement.size.scaled((self.rows - 1 - row) as f64 / self.rows as f64);
         let address =
             self.placement.address_at(height).filter(|_| (self.rows - 1 - row).is_multiple_of(2));
         let words = address.map(|address| format!("{:07x}…", address.0 >> 20)).unwrap_or_default();
-        vec![styled(TextStyle::Faint, fit_width(&format!("{words:>0$}", GUTTER - 1), GUTTER))]
+        faint(fit_width(&format!("{words:>0$}", GUTTER - 1), GUTTER))
     }
 }
 
@@ -136,50 +133,34 @@ pub fn rows(plot: &TimelineContext, rows: usize, legend_width: usize) -> (Timeli
     let positions: Vec<_> = plot.heights.iter().map(|height| height.peak).collect();
     let placement = PlacementOverTime::of(plot.moment, &positions);
     if placement.size == Bytes::ZERO {
-        let words = vec![styled(TextStyle::Faint, "Blocks will show here, each at its address.")];
+        let words = vec![faint("Blocks will show here, each at its address.")];
         return (TimelineRows { charts: vec![words], legend: Vec::new() }, String::new());
     }
     let has_heading = plot.cursor.is_some() || rows > 12;
     let rows = rows.saturating_sub(has_heading.into()).max(1);
-    let painter = PlacementPainter {
-        plot,
-        placement: &placement,
-        measure: CellScale::new(placement.size, rows),
-        rows,
-    };
+    let measure = CellScale::new(placement.size, rows);
+    let painter = PlacementPainter { plot, placement: &placement, measure, rows };
     let mut rasterizer = Rasterizer::column(rows);
     let mut columns = Vec::new();
     for layer in &placement.snapshots {
-        columns.extend(std::iter::repeat_n(
-            painter.column(layer, &mut rasterizer),
-            layer.columns.len(),
-        ));
+        let column = painter.column(layer, &mut rasterizer);
+        columns.extend(std::iter::repeat_n(column, layer.columns.len()));
     }
 
     let mut cell_rows = CellRow::of_columns(&columns, rows);
     painter.label(&mut cell_rows, &placement.snapshots);
-    if let Some(column) = plot.cursor {
-        draw_cursor(&mut cell_rows, column);
-    }
+    draw_cursor(&mut cell_rows, plot.cursor);
 
     let mut all = TimelineRows::default();
     if has_heading {
-        all.charts.push(
-            [
-                vec![styled(TextStyle::Plain, fit_width("address", GUTTER))],
-                plot.marks(plot.used_label()).line(),
-            ]
-            .concat(),
-        );
+        all.charts.push(plot.marks(plot.used_label()).after(plain(fit_width("address", GUTTER))));
         let has_unseen = placement.snapshots.iter().any(|layer| !layer.unseen.is_empty());
-        let (fill_kind, words) = if has_unseen {
-            (FillKind::Unknown, " blocks not seen")
-        } else {
-            (FillKind::Idle, " idle")
-        };
-        all.legend.push(vec![swatch(fill_kind), styled(TextStyle::Faint, words)]);
+        all.legend.push(match has_unseen {
+            true => legend::word_entry(FillKind::Unknown, "blocks not seen"),
+            false => legend::word_entry(FillKind::Idle, "idle"),
+        });
     }
-    let line = |(row, cell_row): (usize, &CellRow)| [painter.gutter(row), cell_row.line()].concat();
+    let line = |(row, cell_row): (usize, &CellRow)| cell_row.after(painter.gutter(row));
     all.charts.extend(cell_rows.iter().enumerate().map(line));
     all.legend.extend(painter.legend(legend_width));
     let mut scale = format!("1 row = {}", placement.size / rows as u64);

@@ -47,7 +47,8 @@ impl TimelineContext<'_> {
     /// Whether to mark a copy in this column. A traced program makes too many, so they are marked
     /// only in the Timeline view.
     fn has_copy(&self, column: usize) -> bool {
-        let marks_copies = self.moment.track.info.covers.steps || self.app.view == View::Timeline;
+        let marks_copies =
+            self.moment.track.info.covers.advances_by_command() || self.app.view == View::Timeline;
         marks_copies && self.heights[column].span.transfer
     }
 
@@ -55,11 +56,8 @@ impl TimelineContext<'_> {
     pub fn used_label(&self) -> Option<String> {
         self.app.bands()?;
         let parts = self.app.account(self.moment).gpu.parts;
-        let used = parts
-            .iter()
-            .filter(|it| it.category == UsageCategory::Used)
-            .map(|it| it.size)
-            .sum::<Bytes>();
+        let used = parts.iter().filter(|part| part.category == UsageCategory::Used);
+        let used: Bytes = used.map(|part| part.size).sum();
         let is_peak = used == self.app.peak_totals().used && !used.is_zero();
         Some(if is_peak { format!("peak: {used} used") } else { format!("{used} used") })
     }
@@ -82,10 +80,7 @@ impl TimelineContext<'_> {
             cell_row.overwrite(column, TextStyle::Warning, "◆");
         }
         if let Some((column, words)) = self.cursor.zip(figure) {
-            let with_stage = join_caption([words.clone(), legend::stage(self.app)]);
-            if !cell_row.annotate(column, TextStyle::Strong, &with_stage) {
-                cell_row.annotate(column, TextStyle::Strong, &words);
-            }
+            cell_row.annotate_cursor(column, &words, &legend::stage(self.app));
         }
         for column in distinct().filter(|&column| self.has_copy(column)) {
             cell_row.overwrite(column, TextStyle::ColourOf(FillKind::Pinned), "⇅");

@@ -9,14 +9,15 @@ use gpumem_analysis::query::lanes::{Lane, LaneInputs, LaneKind, OomMarker};
 use gpumem_analysis::query::series::last_poll_time;
 use gpumem_analysis::query::{BarSlice, OwnerBand, SliceOwner};
 use gpumem_core::model::{Bytes, CapacityKind, GIB, MemoryAccount, UsageCategory};
+use itertools::Itertools;
 
 use super::chart::{StackedChart, draw_cursor, layers, with_request};
 use super::plot::{TimelineContext, TimelineRows};
 use super::ticks::{ByteAxis, GUTTER};
 use crate::app::View;
 use crate::ui::bar::plain_slice;
-use crate::ui::canvas::{StyledLine, fit_site, fit_width, styled};
-use crate::ui::legend::{swatch, word_entry};
+use crate::ui::canvas::{StyledLine, fit_width, plain};
+use crate::ui::legend::{self, word_entry};
 use crate::ui::paint::{CellRow, FillKind, Shade};
 use crate::ui::theme::TextStyle;
 
@@ -24,30 +25,23 @@ use crate::ui::theme::TextStyle;
 const LEAST_LANE_ROWS: usize = 3;
 /// The first lane's weight when sharing the height. Each other lane has a weight of 1.
 const LEADING_WEIGHT: usize = 4;
-/// The width of a size in the legend.
-const SIZE_WIDTH: usize = 10;
+
 /// The height of a lane that has held nothing, and has no ceiling.
 const EMPTY_REACH: Bytes = GIB;
 
 /// Returns the lanes that fit, most relevant first: what ran out, else a leak, else device memory.
 fn chosen_lanes(plot: &TimelineContext, account: &MemoryAccount, rows: usize) -> Vec<Lane> {
-    let TimelineContext { app, moment, axis, heights, .. } = *plot;
-    let shortages = app.diagnosis.shortages();
-    let basis = LaneInputs {
-        moment,
-        account,
-        bands: app.bands(),
-        columns: &axis.columns,
-        totals: heights,
-        oom_gauges: shortages,
-    };
+    let TimelineContext { app, moment, axis, heights: totals, .. } = *plot;
+    let oom_gauges = app.diagnosis.shortages();
+    let (bands, columns) = (app.bands(), &axis.columns);
+    let basis = LaneInputs { moment, account, bands, columns, totals, oom_gauges };
     let mut lanes = basis.lanes();
-    if let Some(period) = app.display_options().monitor_period {
+    if let Some(period) = app.lesson.player().and_then(|it| it.slide().monitor) {
         lanes.truncate(1);
         lanes.push(basis.monitored(period));
         return lanes;
     }
-    if let Some(measure) = app.display_options().only_lane {
+    if let Some(measure) = app.lesson.player().and_then(|it| it.slide().lane) {
         lanes.retain(|lane| lane.measure == measure);
         return lanes;
     }
@@ -108,13 +102,11 @@ fn figures(plot: &TimelineContext, lane: &Lane, account: &MemoryAccount) -> Vec<
         }
     };
     if let Some(bands) = app.bands().filter(|_| lane.measure == LaneKind::Device) {
-        let absent = OwnerBand::all().filter(|&band| {
-            band != OwnerBand::REST
-                && slices.iter().all(|slice| slice.owner != SliceOwner::Band(band))
-        });
-        let absent: Vec<_> =
-            absent.map(|band| BarSlice::of_band(band, bands, &Default::default())).collect();
-        slices.extend(absent);
+        for band in OwnerBand::all().filter(|&band| band != OwnerBand::REST) {
+            if slices.iter().all(|slice| slice.owner != SliceOwner::Band(band)) {
+                slices.push(BarSlice::of_band(band, bands, &Default::default()));
+            }
+        }
     }
     slices.retain(|slice| lane.has(slice.owner));
     let order = lane.stacks.iter().max_by_key(|stack| stack.len()).cloned().unwrap_or_default();
@@ -134,11 +126,8 @@ pub fn legend(mut slices: Vec<BarSlice>, width: usize, rows: usize) -> Vec<Style
     let mut lines =
         vec![StyledLine::new(); rows - (slices.len() * apart).saturating_sub(apart - 1)];
     for slice in slices {
-        let label = fit_site(&slice.label, width.saturating_sub(SIZE_WIDTH + 3));
-        let size = format!("{:>SIZE_WIDTH$}", slice.size);
         let style = if slice.size.is_zero() { TextStyle::Faint } else { TextStyle::Strong };
-        let words = [styled(TextStyle::Plain, format!(" {label} ")), styled(style, size)];
-        lines.push([&[swatch(slice.owner.into())][..], &words].concat());
+        lines.push(legend::row(slice.owner.into(), &slice.label, slice.size, style, width));
         lines.extend(vec![StyledLine::new(); apart - 1]);
     }
     lines.truncate(rows);
@@ -152,12 +141,8 @@ fn request_columns(plot: &TimelineContext, oom: &OomMarker) -> Range<usize> {
     columns.start + columns.len() / 2..columns.end
 }
 
-fn chart(
-    plot: &TimelineContext,
-    lane: &Lane,
-    reach: Bytes,
-    rows: usize,
-) -> (StackedChart, Vec<String>) {
+/// Renders a lane's chart, and returns it with the words for the limits that lie above it.
+fn chart(plot: &TimelineContext, lane: &Lane, reach: Bytes, rows: usize) -> (StackedChart, String) {
     let scale = ByteAxis::new(reach, rows);
     let ceiling = lane.limits.first().map(|ceiling| ceiling.size);
     // What is free ends with a row, since an edge would leave no room for the ceiling's line.
@@ -181,15 +166,9 @@ fn chart(
     if let Some((columns, oom)) = oom.into_iter().find(|(columns, _)| !columns.is_empty()) {
         chart.name_request(columns, oom);
     }
-    let mut above = Vec::new();
-    for &ceiling in &lane.limits {
-        if !chart.draw_ceiling(ceiling) {
-            above.push(format!("{} {} ↑", ceiling.label, ceiling.size));
-        }
-    }
-    if let Some(column) = plot.cursor {
-        draw_cursor(&mut chart.rows, column);
-    }
+    let above = lane.limits.iter().filter(|&&limit| !chart.draw_ceiling(limit));
+    let above = above.map(|limit| format!("{} {} ↑", limit.label, limit.size)).join("  ");
+    draw_cursor(&mut chart.rows, plot.cursor);
     (chart, above)
 }
 
@@ -230,44 +209,32 @@ pub fn rows(plot: &TimelineContext, rows: usize, legend_width: usize) -> Timelin
         // no cursor to show in a heading.
         let has_heading = lanes.len() > 1
             || lane.measure != LaneKind::Device
-            || (rows > 4 && app.display_options().marks_selection)
+            || (rows > 4 && !app.is_guided())
             || rows > 12;
-        let (chart, above) = chart(
-            plot,
-            lane,
-            axis_top(plot, lane, &lanes),
-            rows.saturating_sub(has_heading.into()),
-        );
+        let reach = axis_top(plot, lane, &lanes);
+        let (chart, above) = chart(plot, lane, reach, rows.saturating_sub(has_heading.into()));
         if has_heading {
             let mut heading = match (number, lane.measure) {
                 (0, LaneKind::Device) => plot.marks(plot.used_label()),
                 (0, _) => plot.marks(None),
                 _ => CellRow::blank(plot.axis.columns.len()),
             };
-            if let Some(period) = app.display_options().monitor_period.filter(|_| number > 0) {
+            if let Some(period) =
+                app.lesson.player().and_then(|it| it.slide().monitor).filter(|_| number > 0)
+            {
                 mark_samples(&mut heading, plot, period);
             }
             let name = lane.measure.to_string();
             let (in_gutter, rest) = name.split_at(name.len().min(GUTTER));
             heading.overwrite(0, TextStyle::Plain, rest);
-            let above = format!(" {}", above.join("  "));
-            heading.overwrite(
-                heading.width().saturating_sub(above.chars().count()),
-                TextStyle::Faint,
-                &above,
-            );
-            all.charts.push(
-                [vec![styled(TextStyle::Plain, fit_width(in_gutter, GUTTER))], heading.line()]
-                    .concat(),
-            );
+            let column = heading.width().saturating_sub(above.chars().count() + 1);
+            heading.overwrite(column, TextStyle::Faint, &format!(" {above}"));
+            all.charts.push(heading.after(plain(fit_width(in_gutter, GUTTER))));
         }
         all.charts.extend(chart.lines());
         let has_key = lane.has(SliceOwner::Outlined) && rows > 1;
-        all.legend.extend(legend(
-            figures(plot, lane, &account),
-            legend_width,
-            rows - usize::from(has_key),
-        ));
+        let figures = figures(plot, lane, &account);
+        all.legend.extend(legend(figures, legend_width, rows - usize::from(has_key)));
         all.legend.extend(has_key.then(|| word_entry(FillKind::Outlined, "used, in outline")));
     }
     all

@@ -3,8 +3,7 @@
 use gpumem_core::model::{Bytes, KIB};
 
 use crate::ui::bar::CellScale;
-use crate::ui::canvas::{StyledLine, fit_width, styled};
-use crate::ui::theme::TextStyle;
+use crate::ui::canvas::{StyledText, faint, fit_width, plain};
 
 /// The width of the vertical axis, which fits "1200 MiB" and its tick.
 pub const GUTTER: usize = 9;
@@ -79,23 +78,20 @@ impl ByteAxis {
     }
 
     /// Returns the axis label of a row, counted from 1 at the bottom.
-    pub fn label(self, row: usize) -> StyledLine {
+    pub fn label(self, row: usize) -> StyledText {
         if !row.is_multiple_of(self.apart) {
-            return vec![styled(TextStyle::Plain, " ".repeat(GUTTER))];
+            return plain(" ".repeat(GUTTER));
         }
         tick(&exact_label(self.step * (row / self.apart) as u64))
     }
 }
 
-fn tick(words: &str) -> StyledLine {
-    vec![styled(
-        TextStyle::Faint,
-        format!("{:>GUTTER$}", fit_width(words, GUTTER - 1).trim_end().to_owned() + "▔"),
-    )]
+fn tick(words: &str) -> StyledText {
+    faint(format!("{:>GUTTER$}", fit_width(words, GUTTER - 1).trim_end().to_owned() + "▔"))
 }
 
 /// Returns the "0" label for the row under a chart.
-pub fn zero() -> StyledLine {
+pub fn zero() -> StyledText {
     tick("0")
 }
 
@@ -116,9 +112,8 @@ pub fn round_time_from(least: u64) -> u64 {
 /// Formats a time with the precision that ticks `step` apart need. Both are in nanoseconds.
 pub fn time_label(time: u64, step: u64) -> String {
     let units = [(3600 * SECOND, "h"), (60 * SECOND, "min")];
-    if let Some((unit, word)) =
-        units.into_iter().find(|(unit, _)| time > 0 && time.is_multiple_of(*unit))
-    {
+    let divides = |&(unit, _): &(u64, _)| time > 0 && time.is_multiple_of(unit);
+    if let Some((unit, word)) = units.into_iter().find(divides) {
         return format!("{} {word}", time / unit);
     }
     let (unit, word) = match time {
