@@ -99,11 +99,11 @@ fn key(c: char) -> AppMessage {
 }
 
 /// Presses each character's key. Returns the effects other than commands.
-pub fn press(rehearsal: &mut HeadlessApp, keys: &str) -> Vec<Effect> {
-    keys.chars().flat_map(|c| rehearsal.send(key(c))).collect()
+pub fn press(headless: &mut HeadlessApp, keys: &str) -> Vec<Effect> {
+    keys.chars().flat_map(|c| headless.send(key(c))).collect()
 }
 
-/// For a screen with no lab behind it.
+/// Presses each character's key in an app that has no sandbox.
 pub fn press_in(app: &mut App, keys: &str) -> Vec<Effect> {
     keys.chars().flat_map(|c| app.update(key(c))).collect()
 }

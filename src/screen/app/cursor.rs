@@ -59,7 +59,7 @@ impl Cursor {
         self.held_at.is_none()
     }
 
-    /// The moment to compare with.
+    /// Returns the moment to compare with.
     pub fn mark(&self) -> Option<TrackMoment> {
         self.mark
     }
@@ -102,7 +102,7 @@ impl Cursor {
         TrackMoment { track: self.track, position: self.position(history) }
     }
 
-    /// The cursor's time, unless it follows the end.
+    /// Returns the cursor's time, unless it follows the end.
     pub(super) fn time(&self, history: &History) -> Option<Time> {
         Some(self.track(history)?.time_at(self.held_at?))
     }
@@ -159,7 +159,7 @@ impl Cursor {
         CursorStop { index: passed.saturating_sub(1), count: self.steps.len() }
     }
 
-    /// The position of a stop in `track`, which is the one on show. It may have no detail.
+    /// Returns the moment of a stop in `track`, the current one. Its events may be evicted.
     pub fn stop_position(&self, track: &Track, stop: usize) -> EventId {
         match self.steps.get(stop) {
             Some(&step) => track.step_events(step).end,
@@ -222,10 +222,10 @@ impl Cursor {
         self.mark = Some(TrackMoment { track: self.track, position });
     }
 
-    /// The positions in a track that must keep their detail, whatever is evicted or loaded.
-    pub(super) fn viewed(&self, run: usize) -> Vec<EventId> {
-        let mark = self.mark.filter(|mark| mark.track == run).map(|mark| mark.position);
-        mark.into_iter().chain(self.held_at.filter(|_| self.track == run)).collect()
+    /// Returns the moments of a track that must stay loaded, whatever else is evicted.
+    pub(super) fn viewed(&self, track: usize) -> Vec<EventId> {
+        let mark = self.mark.filter(|mark| mark.track == track).map(|mark| mark.position);
+        mark.into_iter().chain(self.held_at.filter(|_| self.track == track)).collect()
     }
 
     /// Updates the stops and the live set. Returns whether the cursor has moved.

@@ -1,4 +1,4 @@
-//! Loads a part of a long recording that is known only in outline. The events are read in the
+//! Loads a part of a long recording of which only totals are in memory. Its events are read in the
 //! background, and the cursor moves there when they arrive.
 
 use gpumem_analysis::query::{OwnerBands, TrackAnalysis};

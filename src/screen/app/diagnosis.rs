@@ -25,7 +25,7 @@ struct HistorySize {
     bulk: usize,
     /// Tracks, steps, notes and endings. Any change in these counts.
     milestones: usize,
-    /// The latest of any track.
+    /// The latest revision of any track.
     revision: Revision,
 }
 
@@ -87,7 +87,7 @@ pub struct DiagnosisCache {
     first_causes: Vec<Option<OomCause>>,
     trials: BTreeMap<EventId, FixSearch>,
     /// The part of the report that is the same for every track.
-    survey: Option<HistoryOverview>,
+    overview: Option<HistoryOverview>,
 }
 
 impl DiagnosisCache {
@@ -96,7 +96,7 @@ impl DiagnosisCache {
         self.failure.as_ref().map(|(id, failure)| (*id, failure))
     }
 
-    /// The one that `explain` prints, with the failure that it is about.
+    /// Returns the report that `explain` prints, with the OOM that it is about.
     pub fn report(&self) -> Option<(Option<EventId>, &Report)> {
         self.report.as_ref().map(|(id, report)| (*id, report))
     }
@@ -136,19 +136,19 @@ impl DiagnosisCache {
     }
 
     pub(super) fn ranks(&self) -> Option<&RankTable> {
-        self.survey.as_ref()?.ranks.as_ref()
+        self.overview.as_ref()?.ranks.as_ref()
     }
 
-    /// Keeps only what holds for any run and revision, and the trials, whose ids do not change.
-    fn forget_positions(&mut self) {
-        let Self { track, size, first_causes, trials, survey, .. } = std::mem::take(self);
-        *self = Self { track, size, first_causes, trials, survey, ..Self::default() };
+    /// Keeps only what holds for any track and revision, and the trials, whose ids do not change.
+    fn clear_track_results(&mut self) {
+        let Self { track, size, first_causes, trials, overview, .. } = std::mem::take(self);
+        *self = Self { track, size, first_causes, trials, overview, ..Self::default() };
     }
 
     /// Drops the results that a change to the history may have invalidated, and records its new
     /// size.
     pub(super) fn invalidate(&mut self, history: &History) {
-        self.forget_positions();
+        self.clear_track_results();
         self.size = HistorySize::of(history);
     }
 
@@ -177,34 +177,34 @@ impl DiagnosisCache {
         self.trials.entry(id).or_insert_with(make).clone()
     }
 
-    pub(super) fn refresh(&mut self, history: &History, question: &DiagnosisRequest) {
-        let DiagnosisRequest { track, moment, analysis, .. } = *question;
+    pub(super) fn refresh(&mut self, history: &History, request: &DiagnosisRequest) {
+        let DiagnosisRequest { track, moment, analysis, .. } = *request;
         if HistorySize::of(history).is_far_from(self.size) {
             self.invalidate(history);
-            self.survey = None;
+            self.overview = None;
         }
         if track != self.track {
-            self.forget_positions();
+            self.clear_track_results();
             self.trials.clear();
             self.track = track;
         }
-        if question.wants_report || question.wants_ranks {
-            self.survey.get_or_insert_with(|| HistoryOverview::of(history, track, analysis));
+        if request.wants_report || request.wants_ranks {
+            self.overview.get_or_insert_with(|| HistoryOverview::of(history, track, analysis));
         }
-        if self.failure().map(|(id, _)| id) != question.failure {
-            self.failure = question.failure.and_then(|id| {
+        if self.failure().map(|(id, _)| id) != request.failure {
+            self.failure = request.failure.and_then(|id| {
                 let trial = self.trial(moment.track, id);
                 Some((id, diagnose::failure_at(history, track, analysis, id, &trial)?))
             });
         }
-        if question.wants_report {
-            let nearest = question.nearest_failure();
+        if request.wants_report {
+            let nearest = request.nearest_failure();
             if self.report().is_none_or(|(id, _)| id != nearest) {
                 let failure = nearest.map(|id| (id, self.trial(moment.track, id)));
                 let failure = failure.as_ref().map(|(id, trial)| (*id, trial));
                 let report =
-                    |survey| diagnose::report_on(history, track, analysis, survey, failure);
-                self.report = self.survey.as_ref().map(|survey| (nearest, report(survey)));
+                    |overview| diagnose::report_on(history, track, analysis, overview, failure);
+                self.report = self.overview.as_ref().map(|overview| (nearest, report(overview)));
             }
         }
         self.update_shortages(moment.track);

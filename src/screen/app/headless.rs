@@ -26,9 +26,9 @@ impl HeadlessApp {
         let mut app = App::new(AppMode::Explore);
         prepare(&mut app);
         app.update(AppMessage::Records(session.take_records()));
-        let mut rehearsal = Self { app, session, always_yes };
-        rehearsal.send(AppMessage::Ready { notice: None, gpu });
-        rehearsal
+        let mut headless = Self { app, session, always_yes };
+        headless.send(AppMessage::Ready { notice: None, gpu });
+        headless
     }
 
     /// Delivers a message and runs the commands that follow from it. Returns the other effects.

@@ -43,7 +43,7 @@ impl<K, T: Send + 'static> JobSlot<K, T> {
         self.running().is_some()
     }
 
-    /// Does nothing while the slot is busy. Long work should stop once its `Progress` is cancelled.
+    /// Does nothing while the slot is busy. Long work should stop once `LoadProgress` is cancelled.
     pub(super) fn start(
         &mut self,
         key: K,

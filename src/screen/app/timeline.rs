@@ -54,14 +54,14 @@ impl TimelineState {
     }
 
     /// Returns the visible range of the axis, which is never empty.
-    pub fn in_view(&self, ruler: TimelineExtent) -> Range<u64> {
+    pub fn in_view(&self, extent: TimelineExtent) -> Range<u64> {
         let length = match self.zoom {
-            TimelineZoom::Usual if ruler.is_live => LIVE_SPAN_NANOSECONDS,
-            TimelineZoom::Usual | TimelineZoom::Whole => ruler.length,
+            TimelineZoom::Usual if extent.is_live => LIVE_SPAN_NANOSECONDS,
+            TimelineZoom::Usual | TimelineZoom::Whole => extent.length,
             TimelineZoom::Length(length) => length,
         };
-        let length = length.min(ruler.length).max(1);
-        let start = self.start.min(ruler.length.saturating_sub(length));
+        let length = length.min(extent.length).max(1);
+        let start = self.start.min(extent.length.saturating_sub(length));
         start..start + length
     }
 
@@ -80,22 +80,23 @@ impl TimelineState {
     }
 
     /// Zooms by a factor of two around `place`, a fraction of the width, or else around the cursor.
-    pub(super) fn zoom(&mut self, ruler: TimelineExtent, is_inwards: bool, place: Option<f64>) {
-        let view = self.in_view(ruler);
+    pub(super) fn zoom(&mut self, extent: TimelineExtent, is_inwards: bool, place: Option<f64>) {
+        let view = self.in_view(extent);
         let before = view.end - view.start;
         let least = if self.by_clock { MIN_VISIBLE_NANOSECONDS } else { MIN_VISIBLE_STOPS };
         let length = if is_inwards { (before / 2).max(least) } else { before.saturating_mul(2) };
-        let fixed = place.map_or(ruler.cursor, |place| view.start + (before as f64 * place) as u64);
+        let fixed =
+            place.map_or(extent.cursor, |place| view.start + (before as f64 * place) as u64);
         let share = (fixed.saturating_sub(view.start) as f64 / before as f64).min(1.0);
         self.start = fixed.saturating_sub((length as f64 * share) as u64);
         self.zoom =
-            if length < ruler.length { TimelineZoom::Length(length) } else { TimelineZoom::Whole };
+            if length < extent.length { TimelineZoom::Length(length) } else { TimelineZoom::Whole };
         self.is_panned = place.is_some();
     }
 
     /// Pans by a fraction of the width.
-    pub(super) fn pan(&mut self, ruler: TimelineExtent, share: f64) {
-        let view = self.in_view(ruler);
+    pub(super) fn pan(&mut self, extent: TimelineExtent, share: f64) {
+        let view = self.in_view(extent);
         let distance = ((view.end - view.start) as f64 * share).round() as i64;
         self.start = view.start.saturating_add_signed(distance);
         self.is_panned = true;
@@ -107,18 +108,18 @@ impl TimelineState {
     }
 
     /// Scrolls no further than it takes to have the cursor in view.
-    pub(super) fn follow(&mut self, ruler: TimelineExtent) {
+    pub(super) fn follow(&mut self, extent: TimelineExtent) {
         if !self.is_panned {
-            let view = self.in_view(ruler);
-            let least = ruler.cursor.saturating_sub(view.end - view.start - 1);
-            self.start = view.start.clamp(least, ruler.cursor);
+            let view = self.in_view(extent);
+            let least = extent.cursor.saturating_sub(view.end - view.start - 1);
+            self.start = view.start.clamp(least, extent.cursor);
         }
     }
 
     /// How many of the track's `stops` an arrow key moves by.
-    pub(super) fn stride(&self, ruler: TimelineExtent, stops: usize) -> isize {
-        let view = self.in_view(ruler);
-        let share = (view.end - view.start) as f64 / ruler.length.max(1) as f64;
+    pub(super) fn stride(&self, extent: TimelineExtent, stops: usize) -> isize {
+        let view = self.in_view(extent);
+        let share = (view.end - view.start) as f64 / extent.length.max(1) as f64;
         ((stops as f64 * share) as u64 / STRIDES).max(1) as isize
     }
 }

@@ -77,9 +77,9 @@ impl TreeState {
 
     /// Opens the chosen row and steps into it, or closes it.
     pub(super) fn open_or_close(&mut self) {
-        let Some(&TreeRow { key, state: fold, .. }) = self.chosen() else { return };
-        if fold != RowState::Leaf {
-            self.entered = (fold == RowState::Closed).then_some(key);
+        let Some(&TreeRow { key, state, .. }) = self.chosen() else { return };
+        if state != RowState::Leaf {
+            self.entered = (state == RowState::Closed).then_some(key);
             self.toggle(key);
         }
     }
@@ -116,8 +116,8 @@ impl TreeState {
         self.start_over().search = text.into();
     }
 
-    pub(super) fn is_built_on(&self, basis: &TreeInputs) -> bool {
-        self.inputs.as_ref() == Some(basis)
+    pub(super) fn is_built_on(&self, inputs: &TreeInputs) -> bool {
+        self.inputs.as_ref() == Some(inputs)
     }
 
     /// Whether the rows are out of date and a background job is computing new ones.

@@ -115,7 +115,7 @@ impl<'a> StackedBar<'a> {
         let mut start = Bytes::ZERO;
         for (number, slice) in slices.iter().enumerate() {
             let end = start + slice.size;
-            let gain = light.gains.iter().find(|(holding, _)| *holding == slice.owner);
+            let gain = light.gains.iter().find(|(owner, _)| *owner == slice.owner);
             let gain = gain.map_or(Bytes::ZERO, |&(_, gain)| gain.min(slice.size));
             let fill_kind = FillKind::from(slice.owner);
             let follows_its_like = number > 0 && slices[number - 1].owner == slice.owner;

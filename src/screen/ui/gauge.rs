@@ -100,8 +100,8 @@ fn figures(app: &App, moment: Moment, gpu: &GpuAccount) -> String {
 fn title(gains: &[(SliceOwner, Bytes)], slices: &[BarSlice]) -> StyledLine {
     let mut title = vec![strong("Device")];
     let largest = gains.iter().max_by_key(|it| (matches!(it.0, SliceOwner::Band(_)), it.1));
-    if let Some((holding, gain)) = largest
-        && let Some(slice) = slices.iter().find(|slice| slice.owner == *holding)
+    if let Some((owner, gain)) = largest
+        && let Some(slice) = slices.iter().find(|slice| slice.owner == *owner)
     {
         title.push(warning(format!("  {} +{gain}", fit_width(&slice.label, 16).trim_end())));
     }

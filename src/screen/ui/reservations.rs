@@ -18,28 +18,28 @@ pub fn lines(moment: Moment, width: usize) -> Vec<StyledLine> {
     use CommandVerb::{Alloc, Destroy, Graph, Wait};
     let track = moment.track;
     let name_width = width.saturating_sub(FIGURES_WIDTH);
-    let row = |inks: [TextStyle; 3], command: &str, call: &str, size: &str, fate: &str| {
+    let row = |styles: [TextStyle; 3], command: &str, call: &str, size: &str, fate: &str| {
         let name = fit_width(command, name_width.saturating_sub(CALL_WIDTH + 1))
             + " "
             + &fit_width(call, CALL_WIDTH.min(name_width));
         vec![
-            styled(inks[0], name),
-            styled(inks[1], format!("{size:>12}")),
-            styled(inks[2], format!("  {fate}")),
+            styled(styles[0], name),
+            styled(styles[1], format!("{size:>12}")),
+            styled(styles[2], format!("  {fate}")),
         ]
     };
     let mut lines = vec![row([TextStyle::Faint; 3], "command", "call", "addresses", "returned")];
     for number in 1..track.steps_before(moment.position()) {
         let Some(step) = track.step(number) else { continue };
         let (size, style, fate) = match reserved_range_change(track, number) {
-            Some(ReservedRangeChange::Made(window)) => {
-                let (style, fate) = match moment.object(window.id).map(|alive| alive.object.state) {
+            Some(ReservedRangeChange::Made(range)) => {
+                let (style, fate) = match moment.object(range.id).map(|alive| alive.object.state) {
                     Some(ObjectState::Permanent) => (TextStyle::Bad, "never"),
                     Some(ObjectState::Destroyed) => (TextStyle::Warning, "not yet"),
                     Some(_) => (TextStyle::Plain, "on destroy"),
                     None => (TextStyle::Good, "returned"),
                 };
-                (window.size.format_change(Bytes::ZERO), style, fate)
+                (range.size.format_change(Bytes::ZERO), style, fate)
             }
             _ if matches!(step.outcome, StepOutcome::Error(_)) => {
                 ("failed".into(), TextStyle::Bad, "out of memory")
@@ -52,8 +52,8 @@ pub fn lines(moment: Moment, width: usize) -> Vec<StyledLine> {
             }
             None => continue,
         };
-        let inks = [TextStyle::Plain, TextStyle::ColourOf(FillKind::Reserved), style];
-        lines.push(row(inks, &step.command, &step.calls, &size, fate));
+        let styles = [TextStyle::Plain, TextStyle::ColourOf(FillKind::Reserved), style];
+        lines.push(row(styles, &step.command, &step.calls, &size, fate));
     }
     lines
 }

@@ -61,28 +61,28 @@ pub fn has_strips(app: &App) -> bool {
     app.history.tracks.iter().any(|track| small_space(track).is_some())
 }
 
-fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
+fn column(canvas: &mut Canvas, area: Rect, numbers: &[usize], title: &str) {
     let app = canvas.app;
     let tracks = &app.history.tracks;
-    let failed = runs.iter().filter(|&&track| tracks[track].first_failure().is_some()).count();
-    let hidden = runs.len().saturating_sub(usize::from(area.height).saturating_sub(1));
+    let failed = numbers.iter().filter(|&&track| tracks[track].first_failure().is_some()).count();
+    let hidden = numbers.len().saturating_sub(usize::from(area.height).saturating_sub(1));
     let more = if hidden > 0 { format!(" · {hidden} not shown") } else { String::new() };
-    let inside = canvas.panel(area, title, &format!("{failed} of {} failed{more}", runs.len()));
-    let chosen = runs.iter().position(|&track| track == app.cursor.track_number());
+    let inside = canvas.panel(area, title, &format!("{failed} of {} failed{more}", numbers.len()));
+    let chosen = numbers.iter().position(|&track| track == app.cursor.track_number());
     let chosen = chosen.filter(|_| !app.is_guided());
-    let highest = runs.iter().map(|&track| peak(&tracks[track])).max().unwrap_or_default();
+    let highest = numbers.iter().map(|&track| peak(&tracks[track])).max().unwrap_or_default();
     let names_cause = inside.width > WIDTH_FOR_CAUSE;
     let outcome_width = if names_cause { CAUSE_WIDTH } else { OUTCOME_WIDTH };
-    let visible = visible_rows(runs.len(), chosen.unwrap_or(0), inside.height.into());
+    let visible = visible_rows(numbers.len(), chosen.unwrap_or(0), inside.height.into());
     for (row, index) in visible.enumerate() {
-        let track = &tracks[runs[index]];
-        let outcome = match app.diagnosis.first_cause(runs[index]) {
+        let track = &tracks[numbers[index]];
+        let outcome = match app.diagnosis.first_cause(numbers[index]) {
             Some(cause) if names_cause => styled(TextStyle::Bad, format!(" ✕ {}", cause.word())),
             Some(_) => styled(TextStyle::Bad, " ✕ fail"),
             None => styled(TextStyle::Good, " ✓ ok"),
         };
         let marker = if chosen == Some(index) { "▸" } else { " " };
-        let number = 1 + if app.is_guided() { index } else { runs[index] };
+        let number = 1 + if app.is_guided() { index } else { numbers[index] };
         let number = accent(format!("{marker}{number:>2} "));
         let width = usize::from(inside.width).saturating_sub(outcome_width + NUMBER_WIDTH);
         let shade = if row % 2 == 1 { Shade::Highlighted } else { Shade::Normal };
@@ -91,7 +91,7 @@ fn column(canvas: &mut Canvas, area: Rect, runs: &[usize], title: &str) {
             None => peak_line(track, highest, width),
         };
         canvas.line(inside, row, &[vec![number], picture, vec![outcome]].concat());
-        canvas.target(inside, row, UserAction::SelectRow(runs[index]));
+        canvas.target(inside, row, UserAction::SelectRow(numbers[index]));
     }
 }
 
@@ -112,7 +112,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         return column(canvas, area, &all, "Runs");
     }
     let areas = Layout::horizontal(vec![Constraint::Fill(1); series.len()]).spacing(2).split(area);
-    for (runs, &area) in series.iter().zip(areas.iter()) {
-        column(canvas, area, runs, &tracks[runs[0]].info.label);
+    for (numbers, &area) in series.iter().zip(areas.iter()) {
+        column(canvas, area, numbers, &tracks[numbers[0]].info.label);
     }
 }

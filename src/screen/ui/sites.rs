@@ -49,7 +49,7 @@ struct TreeColumns {
 
 impl TreeColumns {
     fn new(app: &App, tree: &TreeState, shown: &[&TreeRow], width: usize) -> Self {
-        let has_age = width >= WIDTH_FOR_AGE && !is_between_runs(app) && app.covers().has_time();
+        let has_age = width >= WIDTH_FOR_AGE && !is_between_tracks(app) && app.covers().has_time();
         let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();
@@ -81,7 +81,7 @@ impl TreeColumns {
     }
 }
 
-fn is_between_runs(app: &App) -> bool {
+fn is_between_tracks(app: &App) -> bool {
     app.cursor.mark_in_other_track().is_some()
 }
 
@@ -105,13 +105,13 @@ fn row_fill(app: &App, row: &TreeRow) -> FillKind {
 }
 
 fn row_line(app: &App, row: &TreeRow, is_chosen: bool, columns: &TreeColumns) -> StyledLine {
-    let stuff = row_fill(app, row);
+    let kind = row_fill(app, row);
     let fold = match row.state {
         RowState::Open => "▾",
         RowState::Closed => "▸",
         RowState::Leaf => "·",
     };
-    let label_ink = match row.depth {
+    let label_style = match row.depth {
         _ if is_chosen => TextStyle::Chosen,
         0 => TextStyle::Strong,
         _ => TextStyle::Plain,
@@ -123,12 +123,12 @@ fn row_line(app: &App, row: &TreeRow, is_chosen: bool, columns: &TreeColumns) ->
     let count = if row.blocks > 0 { format!("{}×", row.blocks) } else { String::new() };
     let mut line = vec![
         accent(if is_chosen { "›" } else { " " }),
-        styled(TextStyle::ColourOf(stuff), format!("{}{fold} ", " ".repeat(indent(row)))),
-        styled(label_ink, label),
+        styled(TextStyle::ColourOf(kind), format!("{}{fold} ", " ".repeat(indent(row)))),
+        styled(label_style, label),
         plain(" "),
     ];
     let shade = if row.depth == 0 { Shade::Normal } else { Shade::Alternate };
-    line.extend(bar::simple(row.amount(), columns.scale, columns.bar, stuff.shaded(shade)));
+    line.extend(bar::simple(row.amount(), columns.scale, columns.bar, kind.shaded(shade)));
     line.push(strong(format!("{size:>SIZE_WIDTH$}")));
     line.push(faint(format!("{count:>COUNT_WIDTH$}")));
     if let Some(age) = row.age.filter(|_| columns.has_age) {
@@ -140,7 +140,7 @@ fn row_line(app: &App, row: &TreeRow, is_chosen: bool, columns: &TreeColumns) ->
 fn title(app: &App, tree: &TreeState) -> String {
     let layout = tree.layout();
     let what = match app.cursor.mark() {
-        Some(_) if is_between_runs(app) => "Changed from ◆ to ▼",
+        Some(_) if is_between_tracks(app) => "Changed from ◆ to ▼",
         Some(_) => "Changed since the mark",
         None => "Alive",
     };

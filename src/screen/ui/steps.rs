@@ -81,7 +81,7 @@ fn step_lines(
         line.push(faint(fit_width(&step.calls, CALLS_WIDTH - 2) + "  "));
     }
     line.push(styled(result.0, fit_width(&result.1, RESULT_WIDTH)));
-    let effects_ink = match (result.0, style) {
+    let effects_style = match (result.0, style) {
         (TextStyle::Bad, _) => TextStyle::Bad,
         (_, TextStyle::Faint) => TextStyle::Faint,
         _ => TextStyle::Accent,
@@ -96,7 +96,7 @@ fn step_lines(
         left_over.push(&step.calls);
     }
     if fits || !is_current {
-        line.push(styled(effects_ink, &effects));
+        line.push(styled(effects_style, &effects));
     } else {
         left_over.push(&effects);
     }

@@ -50,7 +50,7 @@ fn oom_chart_lines(
     }
 }
 
-fn ink(tone: Tone) -> TextStyle {
+fn style_of(tone: Tone) -> TextStyle {
     match tone {
         Tone::Plain => TextStyle::Plain,
         Tone::Strong => TextStyle::Strong,
@@ -62,7 +62,7 @@ fn ink(tone: Tone) -> TextStyle {
 }
 
 fn paragraph_lines(paragraph: &DocParagraph, room: usize) -> Vec<StyledLine> {
-    wrap(ink(paragraph.tone), paragraph.lead.trim_start(), &paragraph.text, room)
+    wrap(style_of(paragraph.tone), paragraph.lead.trim_start(), &paragraph.text, room)
 }
 
 /// Renders any block of a document as cells. Unlike plain text, it breaks a word that is too long.
@@ -83,7 +83,7 @@ fn block_lines(block: &DocBlock, room: usize) -> Vec<StyledLine> {
         DocBlock::Table(_) | DocBlock::Shortage { .. } => {
             let line = |(tone, line): (Tone, String)| match tone {
                 Tone::Strong => wrap(TextStyle::Strong, "", &line, room),
-                _ => vec![vec![styled(ink(tone), line)]],
+                _ => vec![vec![styled(style_of(tone), line)]],
             };
             block.lines(room).into_iter().flat_map(line).collect()
         }

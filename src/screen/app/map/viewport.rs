@@ -44,7 +44,7 @@ impl Viewport {
         self.spot
     }
 
-    pub fn lens(&self) -> GridView {
+    pub fn grid_view(&self) -> GridView {
         let wider = self.level.min(0).unsigned_abs() as usize;
         GridView {
             scope: self.scopes[wider.min(self.scopes.len() - 1)],
@@ -58,53 +58,53 @@ impl Viewport {
     }
 
     /// Returns the first visible row of the picture, for a panel with `rows` rows.
-    pub fn first_row(&self, field: &MapGrid, rows: usize) -> u64 {
-        let cursor = field.locate(self.spot).map_or(0, |(row, _)| row);
+    pub fn first_row(&self, grid: &MapGrid, rows: usize) -> u64 {
+        let cursor = grid.locate(self.spot).map_or(0, |(row, _)| row);
         let anchor = self.anchor.min(rows.saturating_sub(1) as u64);
-        cursor.saturating_sub(anchor).min(field.row_count().saturating_sub(rows as u64))
+        cursor.saturating_sub(anchor).min(grid.row_count().saturating_sub(rows as u64))
     }
 
-    fn field<'a>(&self, layout: &'a AddressLayout) -> MapGrid<'a> {
-        MapGrid::new(layout, self.lens(), self.frame)
+    fn grid<'a>(&self, layout: &'a AddressLayout) -> MapGrid<'a> {
+        MapGrid::new(layout, self.grid_view(), self.frame)
     }
 
     /// Selects a spot, and pans just far enough to keep it in view.
-    fn go_to(&mut self, field: &MapGrid, spot: Option<PieceOffset>) {
-        let first = self.first_row(field, self.frame.rows);
+    fn go_to(&mut self, grid: &MapGrid, spot: Option<PieceOffset>) {
+        let first = self.first_row(grid, self.frame.rows);
         self.spot = spot.unwrap_or(self.spot);
-        let row = field.locate(self.spot).map_or(0, |(row, _)| row);
+        let row = grid.locate(self.spot).map_or(0, |(row, _)| row);
         self.anchor = row.saturating_sub(first).min(self.frame.rows.saturating_sub(1) as u64);
     }
 
     /// Moves the selection by this many pieces.
     pub fn step(&mut self, layout: &AddressLayout, pieces: isize) {
-        let field = self.field(layout);
-        let piece = field.neighbour(self.spot.piece, pieces);
-        self.go_to(&field, piece.map(|piece| PieceOffset { piece, offset: Bytes::ZERO }));
+        let grid = self.grid(layout);
+        let piece = grid.neighbour(self.spot.piece, pieces);
+        self.go_to(&grid, piece.map(|piece| PieceOffset { piece, offset: Bytes::ZERO }));
     }
 
     pub fn move_rows(&mut self, layout: &AddressLayout, rows: isize) {
-        let field = self.field(layout);
-        let (row, column) = field.locate(self.spot).unwrap_or_default();
+        let grid = self.grid(layout);
+        let (row, column) = grid.locate(self.spot).unwrap_or_default();
         let mut target = row.saturating_add_signed(rows as i64);
-        if rows > 0 && field.row(target).is_none() {
+        if rows > 0 && grid.row(target).is_none() {
             target += 1;
         }
-        let target = target.min(field.row_count().saturating_sub(1));
-        self.go_to(&field, field.piece_offset_at(target, column));
+        let target = target.min(grid.row_count().saturating_sub(1));
+        self.go_to(&grid, grid.piece_offset_at(target, column));
     }
 
     /// Selects what is drawn in a cell of the panel.
     pub fn select_cell(&mut self, layout: &AddressLayout, row: usize, column: usize) {
-        let field = self.field(layout);
-        let row = self.first_row(&field, self.frame.rows) + row as u64;
-        self.go_to(&field, field.piece_offset_at(row, column));
+        let grid = self.grid(layout);
+        let row = self.first_row(&grid, self.frame.rows) + row as u64;
+        self.go_to(&grid, grid.piece_offset_at(row, column));
     }
 
     /// Drags the picture by its selection. If the whole picture is visible, only the selection
     /// moves.
     pub fn drag(&mut self, layout: &AddressLayout, row: usize, column: usize) {
-        if self.field(layout).row_count() > self.frame.rows as u64 {
+        if self.grid(layout).row_count() > self.frame.rows as u64 {
             self.anchor = row as u64;
         } else {
             self.select_cell(layout, row, column);
@@ -114,13 +114,13 @@ impl Viewport {
     /// Changes the zoom, keeping the selection on the same panel row. If the selected piece is
     /// hidden at the new level, the nearest visible one is selected.
     fn set_level(&mut self, layout: &AddressLayout, level: i32) {
-        self.go_to(&self.field(layout), None);
+        self.go_to(&self.grid(layout), None);
         self.level = level;
         self.select_nearest_visible(layout);
     }
 
     fn select_nearest_visible(&mut self, layout: &AddressLayout) {
-        let GridView { scope, only, .. } = self.lens();
+        let GridView { scope, only, .. } = self.grid_view();
         let is_shown = |piece: &LayoutPiece| {
             (scope.includes(piece.content) || piece.content == PieceKind::Reserved)
                 && (only.is_none() || layout.root_of(piece).map(|root| root.object.id) == only)
@@ -134,7 +134,7 @@ impl Viewport {
     }
 
     fn can_zoom_in(&self, layout: &AddressLayout) -> bool {
-        self.level < 0 || self.field(layout).cell > FINEST_CELL
+        self.level < 0 || self.grid(layout).cell > FINEST_CELL
     }
 
     pub fn zoom_in(&mut self, layout: &AddressLayout) {
@@ -159,7 +159,7 @@ impl Viewport {
         self.spot.offset = Bytes::ZERO;
         while wider == Some(0)
             && self.can_zoom_in(layout)
-            && self.field(layout).cell * cells > piece.extent.size
+            && self.grid(layout).cell * cells > piece.extent.size
         {
             self.level += 1;
         }

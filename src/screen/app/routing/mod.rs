@@ -106,9 +106,9 @@ impl App {
             return Arc::make_mut(sandbox).extend(records);
         }
         let last_steps = |history: &History| history.tracks.last().map(Track::step_count);
-        let runs_before = self.history.tracks.len();
+        let tracks_before = self.history.tracks.len();
         let steps_before = last_steps(&self.history);
-        for track in 0..runs_before {
+        for track in 0..tracks_before {
             let viewed = self.cursor.viewed(track);
             if self.history.tracks[track].viewed != viewed {
                 Arc::make_mut(&mut self.history).tracks[track].viewed = viewed;
@@ -122,15 +122,15 @@ impl App {
             }
         }
         let Some(last) = self.history.tracks.len().checked_sub(1) else { return };
-        let has_new_run = self.history.tracks.len() > runs_before;
+        let has_new_track = self.history.tracks.len() > tracks_before;
         match self.mode {
-            AppMode::Explore if has_new_run || last_steps(&self.history) != steps_before => {
+            AppMode::Explore if has_new_track || last_steps(&self.history) != steps_before => {
                 self.go_to(last, None);
                 self.map.follow_changes();
                 self.timeline.resume_following();
                 self.what_if.forget_answer();
             }
-            AppMode::Watch if has_new_run => self.go_to(last, None),
+            AppMode::Watch if has_new_track => self.go_to(last, None),
             AppMode::Run | AppMode::Follow => {
                 if let Some(track) = self.cursor.busiest_track(&self.history) {
                     self.go_to(track, None);

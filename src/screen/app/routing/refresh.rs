@@ -76,7 +76,7 @@ impl App {
         let Some(moment) = self.cursor.moment(&self.history) else { return };
         let track = self.cursor.track_number();
 
-        let basis = TreeInputs {
+        let inputs = TreeInputs {
             place: TrackMoment { track, position: moment.position() },
             mark: self.cursor.mark(),
             owners_generation: self.owners.generation(),
@@ -84,12 +84,12 @@ impl App {
         };
         let tree = if self.view == View::Sites { &mut self.tree } else { &mut self.overview_tree };
         let analysis = self.owners.shared_analysis(track);
-        let Some(analysis) = analysis.filter(|_| !tree.is_built_on(&basis)) else { return };
+        let Some(analysis) = analysis.filter(|_| !tree.is_built_on(&inputs)) else { return };
         let work = TreeJob {
             layout: tree.invalidate(self.owners.grouping()),
             analysis,
-            marked_analysis: basis.mark.and_then(|mark| self.owners.shared_analysis(mark.track)),
-            inputs: basis,
+            marked_analysis: inputs.mark.and_then(|mark| self.owners.shared_analysis(mark.track)),
+            inputs,
         };
         // A growing history would have to be copied for a background job, so it is processed here.
         if self.mode != AppMode::Replay || moment.object_count() <= QUICK_OBJECTS {

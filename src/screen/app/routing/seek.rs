@@ -10,7 +10,7 @@ use crate::app::detail_loader::{ReloadedTrack, SeekTarget};
 use crate::app::state::App;
 use crate::app::view::View;
 
-const ONLY_OUTLINED: &str = "The events in between are kept only in outline.";
+const EVICTED_NOTICE: &str = "The events in between are kept only in outline.";
 
 impl App {
     fn seek_event(&mut self, position: EventId, failure: Option<Time>) {
@@ -30,7 +30,7 @@ impl App {
     fn seek_nearest_loaded(&mut self, position: EventId) {
         let Some(track) = self.cursor.track(&self.history) else { return };
         if track.evicted_span(position).is_some() {
-            self.outbox.inform(ONLY_OUTLINED);
+            self.outbox.inform(EVICTED_NOTICE);
         }
         let is_backwards = position < self.position();
         let position = if is_backwards { track.detail_until(position) } else { position };

@@ -220,7 +220,7 @@ impl MapPainter<'_> {
 
     /// Returns a row's left margin: the section's name on its first rows, and an address on the
     /// others if there is room.
-    fn gutter(&self, field: &MapGrid, row: &GridRow, number: u64, width: usize) -> StyledText {
+    fn gutter(&self, grid: &MapGrid, row: &GridRow, number: u64, width: usize) -> StyledText {
         if let Some(name) = self.part_of_name(row, width - 1) {
             let is_lit = self.root_of(row).is_some_and(|root| {
                 matches!(root.object.kind, ObjectKind::Window | ObjectKind::Segment)
@@ -230,7 +230,7 @@ impl MapPainter<'_> {
             let style = if is_lit { TextStyle::Highlighted } else { TextStyle::Plain };
             return styled(style, fit_width(&name, width - 1).trim_end());
         }
-        let address = field.address_at(number).filter(|_| width >= ADDRESS_GUTTER);
+        let address = grid.address_at(number).filter(|_| width >= ADDRESS_GUTTER);
         faint(address.map(|address| address.to_string()).unwrap_or_default())
     }
 }
@@ -256,9 +256,9 @@ pub(super) fn why_empty(moment: Moment<'_>) -> &str {
     }
 }
 
-fn caption(app: &App, field: &MapGrid, rows: Range<u64>) -> String {
-    let scale = if field.has_area() { format!("1 cell = {}", field.cell) } else { String::new() };
-    let part = part_shown(&(rows.start as usize..rows.end as usize), field.row_count() as usize);
+fn caption(app: &App, grid: &MapGrid, rows: Range<u64>) -> String {
+    let scale = if grid.has_area() { format!("1 cell = {}", grid.cell) } else { String::new() };
+    let part = part_shown(&(rows.start as usize..rows.end as usize), grid.row_count() as usize);
     let part = if part.is_empty() { part } else { format!("rows {part}") };
     let owners = app.bands().map(|_| legend::grouping(app)).unwrap_or_default();
     join_caption([scale, part, owners, "in address order".into()])
@@ -271,9 +271,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let below_rule = split_top(area, 1).1;
     let rows = usize::from(below_rule.height).saturating_sub(shows_cursor.into()).max(1);
     let (picture, cursor_line) = split_top(below_rule, rows);
-    let lens = map.viewport.lens();
+    let view = map.viewport.grid_view();
     let has_sections =
-        || MapGrid::sections(&map.layout, lens, rows).iter().any(|it| it.kind != SectionKind::All);
+        || MapGrid::sections(&map.layout, view, rows).iter().any(|it| it.kind != SectionKind::All);
     let has_names = app.view == View::Map || moment.track.info.covers.has_user_names();
     let name_gutter = (usize::from(area.width) / 8).clamp(LEAST_NAME_GUTTER, ADDRESS_GUTTER - 1);
     let gutter = match app.view {
@@ -283,27 +283,27 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     };
     let (names, cells) = split_left(picture, gutter);
     let frame = GridSize { columns: cells.width.into(), rows };
-    let field = MapGrid::new(&map.layout, lens, frame);
-    let first = map.viewport.first_row(&field, rows);
+    let grid = MapGrid::new(&map.layout, view, frame);
+    let first = map.viewport.first_row(&grid, rows);
     let in_view = first..first + rows as u64;
 
     let has_focus = shows_cursor && app.view == View::Overview && !app.timeline.has_focus;
-    let only = lens.only.and_then(|root| moment.object(root));
-    let is_wide = matches!(lens.scope, MapScope::Reserved | MapScope::Space);
+    let only = view.only.and_then(|root| moment.object(root));
+    let is_wide = matches!(view.scope, MapScope::Reserved | MapScope::Space);
     let title = match only {
         Some(root) => format!("Inside {}", app.name(root)),
-        None if app.view == View::Map || is_wide => lens.scope.to_string(),
+        None if app.view == View::Map || is_wide => view.scope.to_string(),
         None => "Map".into(),
     };
     let title = [if has_focus { accent(title) } else { strong(title) }];
-    if field.row_count() == 0 {
+    if grid.row_count() == 0 {
         let inside = canvas.title_bar(area, &title, "");
         return canvas.note(inside, why_empty(moment));
     }
-    canvas.title_bar(area, &title, &caption(app, &field, in_view.clone()));
+    canvas.title_bar(area, &title, &caption(app, &grid, in_view.clone()));
 
     let spot = Some(map.viewport.spot()).filter(|_| shows_cursor);
-    let cursor = spot.and_then(|spot| field.locate(spot));
+    let cursor = spot.and_then(|spot| grid.locate(spot));
     let chosen = match app.view {
         View::Sites => app.chosen_block().and_then(|block| map.layout.find(block.alive.object.id)),
         _ => spot.map(|spot| spot.piece).filter(|_| app.view == View::Map),
@@ -317,11 +317,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         chosen,
     };
     for (line, number) in in_view.enumerate() {
-        let Some(row) = field.row(number) else { continue };
+        let Some(row) = grid.row(number) else { continue };
         let cursor = cursor.filter(|&(row, _)| row == number).map(|(_, column)| column);
         let mut cell_row = painter.paint_row(&row, cursor);
         if gutter > 0 {
-            canvas.line(names, line, &[painter.gutter(&field, &row, number, gutter)]);
+            canvas.line(names, line, &[painter.gutter(&grid, &row, number, gutter)]);
         } else {
             painter.name_short_section(&mut cell_row, &row);
         }

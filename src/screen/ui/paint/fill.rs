@@ -12,8 +12,8 @@ pub enum FillKind {
     Free,
     /// Memory used by one owner, which has the same colour in every panel.
     Band(OwnerBand),
-    /// Used memory whose owners are unknown, because that part of the track is kept only in
-    /// outline.
+    /// Used memory whose owners are unknown, because the events of that part of the track have
+    /// been evicted.
     Outlined,
     Idle,
     Pending,
@@ -165,8 +165,8 @@ impl From<UsageCategory> for FillKind {
 }
 
 impl From<SliceOwner> for FillKind {
-    fn from(holding: SliceOwner) -> Self {
-        match holding {
+    fn from(owner: SliceOwner) -> Self {
+        match owner {
             SliceOwner::Band(band) => Self::Band(band),
             // The first colour is this process's own.
             SliceOwner::OtherProcess(index) => Self::Band(OwnerBand::nth(1 + index % (BANDS - 2))),

@@ -79,11 +79,11 @@ fn aligned(in_view: Range<u64>, width: usize) -> Range<u64> {
 
 impl TimelineAxis {
     pub fn new(app: &App, track: &Track, width: usize) -> Self {
-        let ruler = app.timeline_extent();
-        let mut in_view = app.timeline.in_view(ruler);
-        let magnification = ruler.length as f64 / (in_view.end - in_view.start) as f64;
+        let extent = app.timeline_extent();
+        let mut in_view = app.timeline.in_view(extent);
+        let magnification = extent.length as f64 / (in_view.end - in_view.start) as f64;
         let (unit, columns) = if app.timeline.by_clock() {
-            if ruler.is_live && in_view.start > 0 {
+            if extent.is_live && in_view.start > 0 {
                 in_view = aligned(in_view, width);
             }
             (AxisUnit::Clock, by_clock(app, track, &in_view, width))
@@ -93,7 +93,7 @@ impl TimelineAxis {
         };
         let mut axis = Self { columns, unit, in_view, magnification, cursor: None };
         axis.cursor = match unit {
-            AxisUnit::Clock => axis.column_at(ruler.cursor),
+            AxisUnit::Clock => axis.column_at(extent.cursor),
             _ => axis.column_of(app.position()),
         };
         axis
@@ -117,7 +117,7 @@ impl TimelineAxis {
         first..first + alike.count()
     }
 
-    /// Returns the middle of the columns that show the state after `position` events.
+    /// Returns the middle of the columns that show the state at `position`.
     pub fn column_of(&self, position: EventId) -> Option<usize> {
         let columns = self.columns_of(position);
         (!columns.is_empty()).then(|| columns.start + columns.len() / 2)

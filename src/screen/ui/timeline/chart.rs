@@ -15,7 +15,7 @@ use crate::ui::theme::{LabelStyle, TextStyle};
 pub type ColumnLayers = Vec<(Fill, Bytes)>;
 
 pub fn layers(stack: &StackedColumn, shade: Shade) -> ColumnLayers {
-    stack.iter().map(|&(holding, size)| (FillKind::from(holding).shaded(shade), size)).collect()
+    stack.iter().map(|&(owner, size)| (FillKind::from(owner).shaded(shade), size)).collect()
 }
 
 /// Returns a column's layers up to where a failed request would have started, and then the request.
@@ -24,8 +24,8 @@ pub fn with_request(stack: &StackedColumn, oom: &OomMarker) -> ColumnLayers {
     let mut room = oom.start;
     let mut layers = ColumnLayers::new();
     let unseen = (SliceOwner::Share(UsageCategory::Unknown), Bytes::MAX);
-    for &(holding, size) in stack.iter().chain([&unseen]) {
-        layers.push((FillKind::from(holding).into(), size.min(room)));
+    for &(owner, size) in stack.iter().chain([&unseen]) {
+        layers.push((FillKind::from(owner).into(), size.min(room)));
         room -= size.min(room);
     }
     let edge = oom.bound.clamp(oom.start, oom.end.max(oom.start));

@@ -111,11 +111,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, by_address: bool) {
     let future = if dims_future { past } else { usize::MAX };
     let plot = TimelineContext { app, moment, axis: &axis, heights: &heights, cursor, future };
 
-    let mut feet = Vec::from_iter(axis_labels::phases(app, &heights));
-    if feet.is_empty() || usize::from(inside.height) >= ROWS_FOR_PHASES_AND_LABELS {
-        feet.push(axis_labels::labels(app, track, &axis));
+    let mut label_rows = Vec::from_iter(axis_labels::phases(app, &heights));
+    if label_rows.is_empty() || usize::from(inside.height) >= ROWS_FOR_PHASES_AND_LABELS {
+        label_rows.push(axis_labels::labels(app, track, &axis));
     }
-    let rows = usize::from(inside.height).saturating_sub(feet.len()).max(1);
+    let rows = usize::from(inside.height).saturating_sub(label_rows.len()).max(1);
     let (drawn, scale) = match by_address {
         true => placement::rows(&plot, rows, beside.width.into()),
         false => (stacked::rows(&plot, rows, beside.width.into()), String::new()),
@@ -127,7 +127,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, by_address: bool) {
     canvas.lines(inside, &drawn.charts);
     canvas.lines(beside, &drawn.legend);
     let (charts, below) = split_top(charts, rows);
-    canvas.lines(below, &Vec::from_iter(feet.iter().map(CellRow::line)));
+    canvas.lines(below, &Vec::from_iter(label_rows.iter().map(CellRow::line)));
     if !by_address {
         canvas.line(split_top(inside, rows).1, 0, &[ticks::zero()]);
     }

@@ -34,11 +34,11 @@ fn chosen_lanes(plot: &TimelineContext, account: &MemoryAccount, rows: usize) ->
     let TimelineContext { app, moment, axis, heights: totals, .. } = *plot;
     let oom_gauges = app.diagnosis.shortages();
     let (bands, columns) = (app.bands(), &axis.columns);
-    let basis = LaneInputs { moment, account, bands, columns, totals, oom_gauges };
-    let mut lanes = basis.lanes();
+    let inputs = LaneInputs { moment, account, bands, columns, totals, oom_gauges };
+    let mut lanes = inputs.lanes();
     if let Some(period) = app.lesson.player().and_then(|it| it.slide().monitor) {
         lanes.truncate(1);
-        lanes.push(basis.monitored(period));
+        lanes.push(inputs.monitored(period));
         return lanes;
     }
     if let Some(measure) = app.lesson.player().and_then(|it| it.slide().lane) {
@@ -188,11 +188,11 @@ fn axis_top(plot: &TimelineContext, lane: &Lane, lanes: &[Lane]) -> Bytes {
 fn mark_samples(heading: &mut CellRow, plot: &TimelineContext, period: Duration) {
     let mut last = None;
     for (number, column) in plot.axis.columns.iter().enumerate() {
-        let look = Some(last_poll_time(plot.moment.track, column.times.end, period));
-        if look != last && !heading.overwrite(number, TextStyle::Warning, "▾ polls") {
+        let poll = Some(last_poll_time(plot.moment.track, column.times.end, period));
+        if poll != last && !heading.overwrite(number, TextStyle::Warning, "▾ polls") {
             heading.overwrite(number, TextStyle::Warning, "▾");
         }
-        last = look;
+        last = poll;
     }
 }
 
