@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use gpumem_core::model::{EventId, ObjectKind};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{Alive, History, Moment};
 use gpumem_core::testing::{Plot, history_of, random_records, seeded};
+use itertools::Itertools;
 use proptest::prelude::*;
 
 use crate::query::{Delta, Grouping, IncrementalIndex, OwnerRanking, OwnerTotal, holders};
 
-/// Each object by the event that made it, and by where its present version is stored.
-type Versions = BTreeSet<(EventId, usize)>;
+/// Each object by the event that made it, and by its present version. Its address would not do,
+/// since a growing track moves its events.
+type Versions = BTreeSet<(EventId, String)>;
 
-fn version(alive: Alive) -> (EventId, usize) {
-    (alive.born, std::ptr::from_ref(alive.object).addr())
+fn version(alive: Alive) -> (EventId, String) {
+    (alive.born, format!("{:?}", alive.object))
 }
 
 fn key(alive: Alive) -> Option<usize> {
@@ -45,6 +47,25 @@ proptest! {
         let track = &history.tracks[0];
         let mut index = IncrementalIndex::default();
         for position in track.ids(track.all()).step_by(stride).chain([EventId(track.end().0 / 2), track.end()]) {
+            check(&mut index, track.moment(&track.seek(position)));
+        }
+    }
+}
+
+#[test]
+fn an_index_stays_right_while_its_track_evicts_events() {
+    let plot = Plot { spike: Some(3000), failure: Some(5000) };
+    for stride in [37, 1500] {
+        let mut history = History::bounded(2000);
+        let mut index = IncrementalIndex::default();
+        for records in &random_records(0, 3, 8000, plot).into_iter().chunks(stride) {
+            history.extend(records);
+            check(&mut index, history.tracks[0].latest());
+        }
+        let track = &history.tracks[0];
+        assert!(track.evicted() > 0 && track.detailed_ranges().count() > 1);
+        // Each move from one range to the next crosses evicted events.
+        for position in track.detailed_ranges().flat_map(|range| [range.start, range.end]) {
             check(&mut index, track.moment(&track.seek(position)));
         }
     }
