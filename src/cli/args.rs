@@ -302,7 +302,7 @@ pub enum CliCommand {
         print: PrintFlags,
     },
     /// Measure a simulator profile from this GPU
-    #[command(after_help = "Example: gpumem-tui calibrate -o card.toml")]
+    #[command(after_help = "Example: gpumem-tui calibrate -o gpu.toml")]
     Calibrate {
         /// The GPU to measure, counted within CUDA_VISIBLE_DEVICES
         #[arg(long, value_name = "N|UUID", default_value = "0")]

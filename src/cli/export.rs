@@ -24,9 +24,7 @@ pub fn run(arguments: &ExportArgs, usage: &Invocation, messages: &Output) -> Res
     let left_out: u64 =
         history.tracks.iter().map(|track| track.evicted()).fold(0, u64::saturating_add);
     if has_each_event && left_out > 0 {
-        messages.print_stderr(&format!(
-            "{left_out} events are known only in outline, and are left out"
-        ));
+        messages.print_stderr(&format!("{left_out} events kept only as totals are left out"));
     }
     let mut output = BufWriter::new(files::create_or_stdout(to, arguments.to_file.force)?);
     export(&history, format, &mut output)?;

@@ -4,7 +4,7 @@
 use gpumem_core::model::{GpuInventory, Record, RecordEntry};
 use gpumem_core::store::{History, Journal};
 
-/// Each track keeps this many events before its older half is thinned. The recording keeps them
+/// Each track keeps this many events before its older half is evicted. The recording keeps them
 /// all.
 const KEPT_EVENTS: usize = 500_000;
 

@@ -129,7 +129,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="by default, a release build of this checkout")
     parser.add_argument("--writer", help="likewise for the example long-recording")
-    parts = ["monitors", "snapshots", "long", "wide", "ranks", "lab", "hours"]
+    parts = ["monitors", "snapshots", "long", "wide", "ranks", "scripts", "hours"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=6)
@@ -146,7 +146,7 @@ if __name__ == "__main__":
             "long": lambda: long(program, writer, folder, options.events),
             "wide": lambda: wide(program, folder),
             "ranks": lambda: ranks(program, writer, folder, options.events),
-            "lab": lambda: steps.measure(program, folder),
+            "scripts": lambda: steps.measure(program, folder),
             "hours": lambda: hours.measure(program, folder, options.events * 30),
         }
         for part in options.only:

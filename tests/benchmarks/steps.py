@@ -1,4 +1,4 @@
-"""Measures how the lab's steps, and an undo's replay, grow with what is alive."""
+"""Measures how the sandbox's steps, and an undo's replay, grow with what is alive."""
 
 import os
 import random
@@ -143,7 +143,7 @@ SCRIPTS_OF_POOLS: dict[str, tuple[Script, int]] = {
 
 
 def write(script: Script, count: int, folder: Path) -> str:
-    path = folder / "lab.gpumem"
+    path = folder / "steps.gpumem"
     path.write_text("\n".join(script(count)) + "\n")
     return str(path)
 

@@ -36,11 +36,11 @@ fn walk(seed: u64, streams: usize) -> String {
 #[ignore = "needs a GPU"]
 fn a_calibrated_simulator_predicts_fresh_pool_walks() {
     let place = Place::with_real_gpu();
-    assert_eq!(place.run(&["calibrate", "-o", "card.toml"]).code, Some(0));
+    assert_eq!(place.run(&["calibrate", "-o", "gpu.toml"]).code, Some(0));
     let share_exact = |streams: usize| {
         let (mut exact, mut all) = (0, 0);
         for script in (1000..1012).map(|seed| walk(seed, streams)) {
-            let [real, simulated] = [["--gpu", "0"], ["--sim", "card.toml"]]
+            let [real, simulated] = [["--gpu", "0"], ["--sim", "gpu.toml"]]
                 .map(|on| place.feed(&["script", "-", "--json", on[0], on[1]], &script).rows());
             exact += real
                 .iter()

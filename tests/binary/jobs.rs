@@ -138,7 +138,7 @@ fn a_capped_recording_has_the_whole_runs_figures_and_its_peak() {
     let live: Value = serde_json::from_str(outcome.err.lines().last().unwrap()).unwrap();
     let stored = place.run(&["explain", "r.rec", "--json"]).last();
     assert!(std::fs::metadata(place.path("r.rec")).unwrap().len() <= MIB);
-    assert!(stored["notes"].to_string().contains("only in outline"));
+    assert!(stored["notes"].to_string().contains("only totals are kept"));
     assert_eq!([&stored["figures"], &stored["sites"]], [&live["figures"], &live["sites"]]);
     assert_eq!(stored["largest"][0]["bytes"], 900 * MIB);
 

@@ -63,7 +63,7 @@ fn of_track(track: &Track) -> Vec<String> {
     if track.stored_at.is_some() {
         notes.push(READ_IN_PLACE.into());
     } else if track.evicted() > 0 {
-        notes.push(format!("{} older events are kept only in outline.", track.evicted()));
+        notes.push(format!("For {} older events, only totals are kept.", track.evicted()));
     }
     if let Some(ProcessEnd::Exited(how @ ProcessExit::Signal { .. })) = track.info.ended {
         notes.push(format!("The program ended by {how}."));

@@ -130,7 +130,7 @@ fn runs_of_different_lengths_and_with_moved_lines_still_pair() {
 }
 
 #[test]
-fn runs_that_cannot_show_growth_are_refused_with_the_reason() {
+fn runs_that_cannot_show_growth_are_rejected_with_the_reason() {
     let at = |size| usual().history(size);
     assert!(oom(vec![(2, at(2)), (4, at(2))]).starts_with("no allocation grew"));
     assert!(oom(vec![(2, at(4)), (4, at(2))]).ends_with("the wrong way round?"));

@@ -197,7 +197,7 @@ impl LaneInputs<'_> {
         let high = height.span.high;
         let idle = share(Idle, high.idle());
         if !track.has_detail(height.peak) {
-            return vec![(SliceOwner::Outlined, high.used), idle];
+            return vec![(SliceOwner::TotalOnly, high.used), idle];
         }
         let mut sums = self.bands.map(|bands| bands.at(track, height.peak)).unwrap_or_default();
         let unowned = high.used.saturating_sub(sums.into_iter().sum());

@@ -19,7 +19,7 @@ pub enum SliceOwner {
     /// Memory held by another process, given by its index in the list of other processes.
     OtherProcess(usize),
     /// Used memory at a time for which only the totals are known.
-    Outlined,
+    TotalOnly,
     /// A whole part of the account, such as idle memory or the context, not divided by owner.
     Share(UsageCategory),
 }

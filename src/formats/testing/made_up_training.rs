@@ -38,7 +38,7 @@ impl MadeUpTraining {
         Self { layers, extras: vec![0; 3], first_line: 20, gpu: Bytes::mib(4096), kept: 0 }
     }
 
-    /// `None` once a request is refused.
+    /// `None` once a request has run out of memory.
     fn train(&self, run: &mut TorchRun, batch: u64) -> Option<()> {
         for layer in &self.layers {
             run.alloc(BUILD, layer.weight)?;

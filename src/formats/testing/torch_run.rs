@@ -71,7 +71,7 @@ impl TorchRun {
         }
     }
 
-    /// `stack` has the outermost frame first, as in "a.py:3 main > b.py:7 step". `None` if refused.
+    /// `stack` has the outermost frame first, as in "a.py:3 main > b.py:7 step". An OOM gives `None`.
     pub fn alloc(&mut self, stack: &str, mebibytes: u64) -> Option<Extent> {
         let frames = stack.rsplit(" > ").filter_map(|frame| {
             let (place, function) = frame.split_once(' ')?;

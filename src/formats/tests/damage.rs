@@ -1,4 +1,4 @@
-//! Damaged files of every kind are read or refused, and nothing panics.
+//! Damaged files of every kind are read or rejected, and nothing panics.
 
 use std::io::Cursor;
 use std::time::{Duration, Instant};
@@ -197,18 +197,18 @@ fn fuzz() {
     let end = Instant::now() + Duration::from_secs(seconds.parse().unwrap());
     let mut slowest = Duration::ZERO;
     let mut accepted = 0;
-    let mut refused = 0;
+    let mut rejected = 0;
     while Instant::now() < end {
         let seed = fastrand::u64(..);
         let began = Instant::now();
         match std::panic::catch_unwind(|| exercise(reader, seed)) {
             Ok(true) => accepted += 1,
-            Ok(false) => refused += 1,
+            Ok(false) => rejected += 1,
             Err(_) => panic!("{reader}, seed {seed}"),
         }
         slowest = slowest.max(began.elapsed());
     }
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let memory = status.lines().find(|line| line.starts_with("VmHWM"));
-    println!("{reader}: {refused} refused, {accepted} accepted, slowest {slowest:?}, {memory:?}");
+    println!("{reader}: {rejected} rejected, {accepted} accepted, slowest {slowest:?}, {memory:?}");
 }

@@ -14,7 +14,7 @@ pub struct SeekTarget {
     pub track: usize,
     pub position: EventId,
     /// The time of a failure near there, which is what is wanted. A file gives the exact id of a
-    /// failure only with the events round it.
+    /// failure only with the events around it.
     pub failure: Option<Time>,
 }
 

@@ -138,7 +138,7 @@ pub fn header(canvas: &mut Canvas, area: Rect) {
 pub fn footer(canvas: &mut Canvas, area: Rect) {
     let app = canvas.app;
     if let Some(stop) = app.pending_stop() {
-        let words = format!(" Reading the events round {stop}… Esc cancels.");
+        let words = format!(" Reading the events around {stop}… Esc cancels.");
         return canvas.line(area, 0, &[warning(words)]);
     }
     if let Some(notice) = &app.outbox.notice {

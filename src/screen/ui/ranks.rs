@@ -49,7 +49,7 @@ fn peak_bar(row: &RankSummary, highest: Bytes, width: usize, shade: Shade) -> St
         rasterizer.add(cell_scale.range(start..end), kind.shaded(shade));
         start = end;
     }
-    let rest = if row.roles.is_some() { FillKind::Rounding } else { FillKind::Outlined };
+    let rest = if row.roles.is_some() { FillKind::Rounding } else { FillKind::TotalOnly };
     let end = row.peak_used.unwrap_or_default().max(start);
     rasterizer.add(cell_scale.range(start..end), rest.shaded(shade));
     CellRow::new(rasterizer.take()).line()
@@ -67,7 +67,7 @@ fn over_time(ranks: &RankTable, row: &RankSummary, highest: Bytes, width: usize)
             Some(level) => {
                 let step = (level.fraction_of(highest) * LEVELS.len() as f64).ceil() as usize;
                 let glyph = LEVELS[step.clamp(1, LEVELS.len()) - 1];
-                styled(TextStyle::ColourOf(FillKind::Outlined), glyph)
+                styled(TextStyle::ColourOf(FillKind::TotalOnly), glyph)
             }
             None => plain(" "),
         }
@@ -81,7 +81,7 @@ fn legend(ranks: &RankTable) -> Vec<StyledLine> {
     let entry = |&role| word_entry(FillKind::Band(OwnerBand::of_role(role)), &role.to_string());
     let mut entries = roles.iter().filter(|role| holds(role)).map(entry).collect_vec();
     if ranks.rows.iter().any(|row| row.roles.is_none() && row.peak_used.is_some()) {
-        entries.push(word_entry(FillKind::Outlined, "used, roles not known"));
+        entries.push(word_entry(FillKind::TotalOnly, "used, roles not known"));
     }
     entries
 }

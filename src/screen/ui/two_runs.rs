@@ -52,7 +52,7 @@ fn columns(RunTimeline { track, bands, .. }: RunTimeline, width: usize) -> Vec<C
     let layers = |height: ColumnTotals| {
         if track.evicted_span(height.peak).is_some() {
             let high = height.span.high;
-            let layers = [(FillKind::Outlined, high.used), (FillKind::Idle, high.idle())];
+            let layers = [(FillKind::TotalOnly, high.used), (FillKind::Idle, high.idle())];
             return layers.map(|(kind, size)| (kind.into(), size)).into();
         }
         let position = track.detail_from(height.peak);
@@ -121,8 +121,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect) {
         runs.iter().any(|run| run.bands.peak(band).fraction_of(reach) >= LEAST_NAMED)
     });
     let entries = used.into_iter().map(|band| word_entry(FillKind::Band(band), bands.label(band)));
-    let has_outlines = runs.iter().any(|run| run.track.evicted() > 0);
-    let outlined = has_outlines.then(|| word_entry(FillKind::Outlined, "used, in outline"));
-    let entries = entries.chain(outlined).chain([word_entry(FillKind::Idle, "idle")]).collect();
+    let has_evicted = runs.iter().any(|run| run.track.evicted() > 0);
+    let totals = has_evicted.then(|| word_entry(FillKind::TotalOnly, "used, total only"));
+    let entries = entries.chain(totals).chain([word_entry(FillKind::Idle, "idle")]).collect();
     canvas.lines(key, &flow_entries(entries, key.width.into(), 1));
 }

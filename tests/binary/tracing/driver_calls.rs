@@ -53,7 +53,7 @@ fn mappings_come_and_go_with_their_addresses_sizes_and_places() {
 }
 
 #[test]
-fn a_refused_cu_mem_create_gives_the_size_that_was_asked_for() {
+fn a_failed_cu_mem_create_gives_the_size_that_was_asked_for() {
     let events = case_events("create_too_much");
     let oom = events.iter().find(|event| event["event"] == "refusal").unwrap();
     assert_eq!(oom["call"], "cuMemCreate");

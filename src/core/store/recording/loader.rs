@@ -126,7 +126,7 @@ impl PageLoader {
         }
         if self.unlisted_failures > 0 {
             let failures = text::count(self.unlisted_failures, "further failure");
-            track.info.notes.push(format!("The outline leaves out {failures}."));
+            track.info.notes.push(format!("The summary leaves out {failures}."));
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Finds a track's landmarks from a file's summaries, and the stretches that must be decoded to load
-//! the events round them.
+//! the events around them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -10,7 +10,7 @@ use crate::app::detail_loader::{ReloadedTrack, SeekTarget};
 use crate::app::state::App;
 use crate::app::view::View;
 
-const EVICTED_NOTICE: &str = "The events in between are kept only in outline.";
+const EVICTED_NOTICE: &str = "For the events in between, only totals are kept.";
 
 impl App {
     fn seek_event(&mut self, position: EventId, failure: Option<Time>) {

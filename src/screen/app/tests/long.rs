@@ -127,7 +127,7 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
         long.ask(UserAction::Step(17_000));
         long.ask(UserAction::Mark);
     }
-    assert!(screen_text(&long.app, 80, 24).contains("Reading the events round 51000… Esc cancels"));
+    assert!(screen_text(&long.app, 80, 24).contains("Reading the events around 51000… Esc cancels"));
     long.answer();
     long.assert_at(51_000);
     assert_eq!(long.app.cursor.mark().map(|mark| mark.position), Some(long.app.position()));
@@ -140,7 +140,7 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
 }
 
 #[test]
-fn each_failure_in_the_outline_is_found() {
+fn each_failure_in_an_evicted_page_is_found() {
     let mut long = Long::open(true);
     long.act(UserAction::First);
     let failures =
@@ -152,7 +152,7 @@ fn each_failure_in_the_outline_is_found() {
 }
 
 #[test]
-fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
+fn evicted_pages_that_no_file_has_in_detail_are_passed_in_either_direction() {
     let mut long = Long::open(false);
     long.act(UserAction::First);
     let stretches = Vec::from_iter(long.track().detailed_ranges());
@@ -160,7 +160,7 @@ fn an_outline_that_no_file_has_in_detail_is_passed_in_either_direction() {
     assert_eq!(long.app.position(), stretches[1].start);
     long.act(UserAction::Step(-1));
     assert_eq!(long.app.position(), stretches[0].end);
-    assert!(screen_text(&long.app, 120, 40).contains("kept only in outline"));
+    assert!(screen_text(&long.app, 120, 40).contains("only totals are kept"));
 }
 
 #[test]

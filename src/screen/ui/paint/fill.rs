@@ -14,7 +14,7 @@ pub enum FillKind {
     Band(OwnerBand),
     /// Used memory whose owners are unknown, because the events of that part of the track have
     /// been evicted.
-    Outlined,
+    TotalOnly,
     Idle,
     Pending,
     Rounding,
@@ -99,7 +99,7 @@ impl FillKind {
     pub fn class(self) -> FillClass {
         match self {
             Self::Band(_)
-            | Self::Outlined
+            | Self::TotalOnly
             | Self::Pinned
             | Self::Host
             | Self::Kernel
@@ -122,7 +122,7 @@ impl FillKind {
             Self::Nothing => (' ', ' '),
             Self::Free => ('·', '.'),
             Self::Band(band) => BAND_PATTERNS[band.index()],
-            Self::Outlined => ('╱', '/'),
+            Self::TotalOnly => ('╱', '/'),
             Self::Idle => ('▒', ':'),
             Self::Pending => ('▚', '&'),
             Self::Rounding => (',', ','),
@@ -170,7 +170,7 @@ impl From<SliceOwner> for FillKind {
             SliceOwner::Band(band) => Self::Band(band),
             // The first colour is this process's own.
             SliceOwner::OtherProcess(index) => Self::Band(OwnerBand::nth(1 + index % (BANDS - 2))),
-            SliceOwner::Outlined => Self::Outlined,
+            SliceOwner::TotalOnly => Self::TotalOnly,
             SliceOwner::Share(share) => share.into(),
         }
     }

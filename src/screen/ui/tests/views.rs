@@ -36,7 +36,7 @@ fn end_of(row: &[FillKind], stuff: FillKind) -> usize {
 }
 
 #[test]
-fn a_refused_request_sticks_out_of_the_gpu_however_little_is_lacking() {
+fn a_failed_request_sticks_out_of_the_gpu_however_little_is_lacking() {
     for request in ["40GiB", "19130MiB", "2TiB"] {
         let mut explorer = explorer(|_| {});
         press(&mut explorer, &format!(":alloc weights 60GiB; alloc big {request}\n"));

@@ -79,7 +79,7 @@ fn caption(plot: &TimelineContext, scale: String) -> String {
     if track.stored_at.is_some() {
         parts.push("detail is read where the cursor goes".into());
     } else if track.evicted() > 0 {
-        parts.push("old detail thinned".into());
+        parts.push("only totals for older events".into());
     }
     if axis.magnification >= 1.05 {
         parts.push(format!("zoom {:.1}×", axis.magnification).replace(".0×", "×"));

@@ -232,10 +232,10 @@ pub fn rows(plot: &TimelineContext, rows: usize, legend_width: usize) -> Timelin
             all.charts.push(heading.after(plain(fit_width(in_gutter, GUTTER))));
         }
         all.charts.extend(chart.lines());
-        let has_key = lane.has(SliceOwner::Outlined) && rows > 1;
+        let has_key = lane.has(SliceOwner::TotalOnly) && rows > 1;
         let figures = figures(plot, lane, &account);
         all.legend.extend(legend(figures, legend_width, rows - usize::from(has_key)));
-        all.legend.extend(has_key.then(|| word_entry(FillKind::Outlined, "used, in outline")));
+        all.legend.extend(has_key.then(|| word_entry(FillKind::TotalOnly, "used, total only")));
     }
     all
 }

@@ -44,8 +44,7 @@ pub enum Tag {
     Gap = 8,
     /// How many events follow in it.
     Baseline = 9,
-    /// An evicted page's `TotalsRange`, and then how many events it stands for. The manual calls
-    /// this record an outline.
+    /// An evicted page's `TotalsRange`, and then how many events it stands for.
     PageSummary = 10,
 
     /// `TrackInfo`.
