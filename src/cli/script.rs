@@ -20,7 +20,7 @@ use super::usage::Invocation;
 /// The indent that aligns a verdict with its step's command.
 const VERDICT_INDENT: usize = 5;
 
-/// Runs script lines in a sandbox session, printing and recording each step as it ends.
+/// Runs script lines in a sandbox session, printing and recording each command as it ends.
 pub struct ScriptRunner {
     pub session: Session,
     /// Whether `--yes` was given, so that no command needs confirmation.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Handle(pub u64);
 
 /// One CUDA driver call, or host memory operation, with its arguments. Calls are data so that they
-/// can be sent to the worker process.
+/// can be sent to the child process that runs them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     Init,

@@ -54,7 +54,8 @@ impl FileFingerprint {
     }
 }
 
-/// Maps one file's track numbers to those of the combined history, since each file counts from 0.
+/// Maps one recording's `Track` numbers to those of the combined history, since each file counts
+/// from 0.
 #[derive(Default)]
 struct TrackRenumbering {
     /// The combined number of each of the file's tracks.
@@ -142,8 +143,7 @@ pub enum FollowUpdate {
     Damaged(String),
 }
 
-/// Reads a set of growing recordings, like `tail -f`, and merges them into the tracks of one
-/// history.
+/// Reads a set of growing recordings, like `tail -f`, and merges them into one `History`.
 pub struct RecordingFollower {
     /// The files, folders and glob patterns from the command line.
     paths: Vec<PathBuf>,

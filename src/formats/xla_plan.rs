@@ -221,7 +221,7 @@ struct AssignedBuffer {
     size: u64,
 }
 
-/// A stack frame with its names as text, before a track has interned them.
+/// A stack frame with its function and file as text, before they are interned.
 #[derive(Clone, Deserialize)]
 pub struct TextFrame {
     pub function: String,

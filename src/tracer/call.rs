@@ -26,7 +26,8 @@ const DIRECTIONS: [CopyDirection; 5] = [
 static ACTIONS: LazyLock<[Option<TraceAction>; TORCH_ACTIONS.len()]> =
     LazyLock::new(|| TORCH_ACTIONS.map(TraceAction::named));
 
-/// The traced process's address space and resident memory, as the library read them at an OOM.
+/// The traced process's address space and resident memory, as the injected library read them at an
+/// OOM.
 #[derive(Clone, Copy, Default)]
 pub struct ProcessState {
     pub addresses_used: Option<Bytes>,
@@ -35,7 +36,8 @@ pub struct ProcessState {
     pub resident: Option<Bytes>,
 }
 
-/// A call that a traced process reported, with typed accessors for the words of its record.
+/// A driver call or allocator event that a traced process reported, with typed accessors for its
+/// raw fields.
 #[derive(Clone, Copy)]
 pub struct Call(pub RawCall);
 

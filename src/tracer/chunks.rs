@@ -5,7 +5,8 @@ use gpumem_core::model::{Bytes, Extent, FastMap};
 /// A pool commits memory in steps of this size, as measured on an H100 and an H200.
 pub const CHUNK: Bytes = Bytes::mib(32);
 
-/// Counts the chunks that live blocks touch. Only the chunks at a block's two ends can be shared.
+/// Counts the fixed-size chunks of a CUDA pool that live blocks touch, which the pool must have
+/// committed. Only the chunks at a block's two ends can be shared.
 #[derive(Default)]
 pub struct ChunkCounter {
     /// This counts the blocks that begin or end in each chunk, by the chunk's number.

@@ -15,10 +15,11 @@ use super::queue::Item;
 use super::sink::Sink;
 use super::track_writer::ProcessContext;
 
-/// A process's tracks by device ordinal. Until a device is known, one track waits under `None`.
+/// A traced process's state on each GPU, by device ordinal. Until a device is known, one entry
+/// waits under `None`.
 type ByOrdinal = BTreeMap<Option<u16>, DeviceTrack>;
 
-/// All the tracks of one traced process, one for each GPU that it uses.
+/// The state of one traced process on each GPU that it uses.
 pub struct DeviceTracks {
     /// Each new track starts from this description.
     info: TrackInfo,

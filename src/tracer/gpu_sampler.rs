@@ -22,8 +22,8 @@ const KEPT_INVENTORIES: usize = 4;
 /// A inventory has the time at which it began, and is taken to be over within this.
 const INVENTORY_LENGTH: Duration = Duration::from_millis(10);
 
-/// Distributes NVML samples to the tracks of one process, and keeps the earlier ones that identify
-/// its GPUs.
+/// Distributes NVML samples to one process's state on each GPU, and keeps the earlier samples that
+/// identify its GPUs.
 #[derive(Default)]
 pub struct GpuSampler {
     settings: GpuEnvironment,

@@ -21,7 +21,8 @@ pub struct GpuSample {
     pub cgroup_limits: Vec<DmemLimit>,
 }
 
-/// The NVML samples that wait to be applied to one track, and the means to find its GPU in them.
+/// The NVML samples that wait to be recorded for one process on one GPU, and the means to find that
+/// GPU in them.
 pub struct GpuSamples {
     pub identity: NvmlIdentity,
     /// This holds the device's ordinal and the program's variables, once the program has named a

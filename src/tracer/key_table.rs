@@ -9,7 +9,8 @@ use super::symbolizer::{Symbolizer, demangled};
 /// Beyond this many, the modules of dead models are dropped. A program can make a model each step.
 const MOST_MODULES: usize = 200_000;
 
-/// A stack frame as the library defined it. A native one is symbolized only when a stack needs it.
+/// A stack frame as the injected library reported it. A native one is symbolized only when a stack
+/// needs it.
 enum FrameDefinition {
     Python(TextFrame),
     Native { file: String, address: u64 },
@@ -22,7 +23,8 @@ struct ModulePath {
     deaths: u64,
 }
 
-/// Resolves the keys in a process's records to the stacks, frames and names that they stand for.
+/// Resolves the numeric keys that a traced process sends to the stacks, frames and names that they
+/// stand for.
 #[derive(Default)]
 pub struct KeyTable {
     frame_definitions: FastMap<u64, FrameDefinition>,

@@ -8,7 +8,8 @@ use std::sync::atomic::AtomicU64;
 use gpumem_protocol::ring::{Ring, WORDS};
 use memmap2::MmapRaw;
 
-/// The supervisor's shared mapping of one process's ring file.
+/// The tracer's mapping of the shared-memory ring buffer that one traced process writes its calls
+/// to.
 pub struct MappedRing(MmapRaw);
 
 impl MappedRing {

@@ -7,8 +7,8 @@ use gpumem_formats::torch::TraceAction;
 use gpumem_formats::{PlannedValue, TextFrame};
 use serde::{Deserialize, Deserializer};
 
-/// One message from the Python hook. The variants' names in snake case are the kinds that the hook
-/// sends.
+/// One message from the hook, our Python code in the traced program. The variants' names in snake
+/// case are the kinds that it sends.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
@@ -71,7 +71,7 @@ pub struct TorchOom {
     pub rounding: Option<Bytes>,
 }
 
-/// The entries that PyTorch's own memory history has gained since the hook last read it.
+/// The entries that PyTorch's own memory history has gained since our Python hook last read it.
 #[derive(Deserialize)]
 pub struct TorchHistory {
     pub devices: Vec<TorchDevice>,
@@ -90,7 +90,7 @@ pub struct TorchDevice {
     pub state: Vec<RawHeld>,
 }
 
-/// One trace entry of PyTorch's memory history, as the hook sends it.
+/// One trace entry of PyTorch's memory history, as our Python hook sends it.
 #[derive(Deserialize)]
 pub struct RawEntry {
     /// This is `None` for an action that we do not know.
@@ -107,7 +107,7 @@ fn action_named<'de, D: Deserializer<'de>>(input: D) -> Result<Option<TraceActio
     String::deserialize(input).map(|name| TraceAction::named(&name))
 }
 
-/// A segment or block that PyTorch holds, as the entry that would make it.
+/// A segment or block that PyTorch holds, as the trace entry that would create it.
 #[derive(Deserialize)]
 pub struct RawHeld {
     pub entry: RawEntry,
@@ -148,7 +148,7 @@ impl PythonException {
     }
 }
 
-/// The live arrays that one heap scan has found.
+/// The live GPU arrays that one scan of the Python heap has found.
 #[derive(Deserialize)]
 pub struct HeapScan {
     pub dtypes: Vec<String>,

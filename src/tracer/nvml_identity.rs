@@ -17,15 +17,15 @@ const MOST_OVERHEAD: Bytes = Bytes(2 * GIB.0);
 /// This is less than any context takes, and more than an idle GPU's figure varies by.
 const LEAST_CONTEXT: Bytes = Bytes::mib(64);
 
-/// The NVML PID and the GPUs that a process's tracks have identified, which narrows the choice for
-/// its other tracks.
+/// The NVML PID and the GPUs already matched to a traced process, which narrow the choice for its
+/// other devices.
 #[derive(Default)]
 pub struct NvmlMatches {
     nvml_pid: Option<u32>,
     gpus: Vec<String>,
 }
 
-/// The inventories that show what was on the GPUs before the traced process used them.
+/// The NVML samples that show what was on the GPUs before the traced process used them.
 #[derive(Clone, Default)]
 pub struct GpuBaseline {
     /// This inventory was taken before the process initialised CUDA.
@@ -85,8 +85,8 @@ struct Candidate {
     pid: Option<u32>,
 }
 
-/// Matches one track to a GPU and a process in NVML's lists, and reads its figures from each
-/// inventory.
+/// Matches one device of a traced process to a GPU and a PID in NVML's lists, and reads its memory
+/// usage from each sample.
 pub struct NvmlIdentity {
     pid: u32,
     found: Rc<RefCell<NvmlMatches>>,

@@ -27,8 +27,8 @@ const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (py
     a replaced PYTHONPATH, or --no-python).";
 const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jaxlib"];
 
-/// The supervisor's state for one process of the traced program: its ring, its queue and its
-/// tracks.
+/// The tracer's state for one process of the traced program: its ring buffer, the calls waiting to
+/// become events, and its state on each GPU.
 pub struct TracedProcess {
     pid: u32,
     /// Together with the PID, the start time tells this process from a later one.

@@ -59,7 +59,8 @@ impl FailedCall {
     }
 }
 
-/// Something that a process reported, which waits in the queue to become events.
+/// A call, OOM or message that a traced process reported, which waits in the `DelayQueue` to become
+/// events.
 pub enum Item {
     Call {
         call: Call,
@@ -83,7 +84,8 @@ impl Item {
     }
 }
 
-/// An OOM that has left the queue, which an exception that arrives later may still be about.
+/// An OOM that has left the `DelayQueue`, which a Python exception that arrives later may still be
+/// about.
 #[derive(Clone, Copy)]
 struct ReleasedOom {
     request: Bytes,

@@ -29,7 +29,8 @@ const LEFT_OUT: &[u8] =
 const FELL_BEHIND: &str =
     "The screen was stopped for too long, so its trace ends early. A recording has all of it.";
 
-/// A request from the screen to the supervisor, which is sent as one line of JSON.
+/// A request from the screen to the tracer's process: keys to type, a resize or a signal. It is
+/// sent as one line of JSON.
 #[derive(Serialize, Deserialize)]
 pub enum ScreenRequest {
     Type(Vec<u8>),
@@ -71,7 +72,7 @@ impl Write for BackgroundWriter {
     }
 }
 
-/// The supervisor's end of the pipes to the screen's process.
+/// The tracer's end of the pipes to the screen's process.
 pub struct ScreenConnection {
     writer: Writer<BackgroundWriter>,
     backlog: Arc<AtomicUsize>,

@@ -209,14 +209,15 @@ pub fn run_probe() -> io::Result<()> {
     Ok(())
 }
 
-/// A signal that reached the supervisor, and whether the probe process received it too.
+/// A signal that reached the tracer, and whether an idle probe process in its process group
+/// received it too. If so, the traced program already has it.
 pub struct ReceivedSignal {
     pub sent: RawSignal,
     pub reached_probe: bool,
 }
 
-/// Collects the supervisor's signals, and asks the probe process which of them went to the whole
-/// group.
+/// Collects the tracer's signals, and asks an idle probe process which of them went to the whole
+/// process group and so need no forwarding.
 pub struct SignalCollector {
     pending: PendingSignals,
     /// Without a probe, every signal is taken to be for us alone.

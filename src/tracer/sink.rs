@@ -8,8 +8,8 @@ use gpumem_core::store::{History, Journal};
 /// all.
 const KEPT_EVENTS: usize = 500_000;
 
-/// Receives the records of all tracks, keeps a bounded history of them, and buffers them until they
-/// are sent on.
+/// Receives the records of all traced processes, keeps a bounded history of them, and buffers them
+/// until they are sent on.
 pub struct Sink {
     history: History,
     unsent: Vec<Record>,

@@ -40,8 +40,8 @@ fn maker_of(ring: &Path) -> Option<u32> {
     name.split('-').next()?.parse().ok()
 }
 
-/// Finds the processes of a traced program, drains their rings, and samples them through NVML and
-/// /proc.
+/// Finds the processes of a traced program, drains their ring buffers, and samples them through
+/// NVML and /proc.
 pub struct Supervisor {
     /// Without a folder, the program is only sampled.
     folder: Option<RunFolder>,

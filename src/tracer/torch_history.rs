@@ -8,7 +8,8 @@ use super::message::{RawEntry, Stack, TorchDevice};
 use super::torch::TorchCache;
 use super::track_writer::TrackWriter;
 
-/// Converts the entries of a history that the hook sent, and interns each stack once.
+/// Converts the entries of PyTorch's memory history that our Python hook sent, and interns each
+/// stack once.
 struct EntryReader<'a> {
     stacks: &'a [Stack],
     /// This holds each stack's id, once an entry has used the stack.

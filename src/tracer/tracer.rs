@@ -47,7 +47,7 @@ pub trait TraceOutput {
     fn report(&mut self, history: &History);
 }
 
-/// Runs one program under the supervisor, and passes its trace, output and signals to where they
+/// Runs one program under a `Supervisor`, and passes its trace, output and signals to where they
 /// belong.
 pub struct Tracer {
     program: Program,

@@ -15,7 +15,7 @@ use super::nvml_identity::NvmlMatches;
 /// These handles are the null stream, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 const DEFAULT_STREAMS: RangeInclusive<i128> = 0..=2;
 
-/// The state that all the tracks of one process share. No borrow of it outlasts one method.
+/// The state that one traced process shares across its GPUs. No borrow of it outlasts one method.
 #[derive(Default)]
 pub struct ProcessContext {
     pub keys: KeyTable,
@@ -25,7 +25,8 @@ pub struct ProcessContext {
     pub found: Rc<RefCell<NvmlMatches>>,
 }
 
-/// Writes events to a track's journal, and interns the stacks and streams that they name.
+/// Records the events of one traced process on one GPU, and interns the stacks and streams that
+/// they name.
 pub struct TrackWriter {
     pub journal: Journal,
     pub process: Rc<RefCell<ProcessContext>>,

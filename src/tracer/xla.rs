@@ -19,7 +19,8 @@ const ONLY_TOTALS: &str = "XLA's use was read only at an OOM and at exit. Until 
 const SURFACED_LATE: &str =
     "The error surfaced late, so XLA's peak use stands in for its use at the OOM.";
 
-/// An object without an address that stands for a total. It appears once the total is above zero.
+/// A synthetic block or segment, without an address, that stands for XLA memory known only as a
+/// total. It appears once the total is above zero.
 #[derive(Default)]
 struct AggregateObject(Option<Object>);
 
@@ -35,8 +36,8 @@ impl AggregateObject {
     }
 }
 
-/// XLA's allocators on one GPU of a traced process, with the settings and counters that the hook
-/// has sent.
+/// XLA's allocators on one GPU of a traced process, with the settings and counters that our Python
+/// hook has sent.
 #[derive(Default)]
 pub struct XlaPools {
     /// The key is the one that the library gave to the allocator.

@@ -16,8 +16,8 @@ use crate::query::{
 const HOLDERS_NAMED: usize = 6;
 const SEGMENT_GROUPS_NAMED: usize = 4;
 
-/// The indexes that name who held the memory at an OOM. Each is built when it is first needed, and
-/// is cheap to ask again about a later OOM of the same track.
+/// The indexes that name the source lines and segments that held memory at an OOM. Each is built
+/// when first needed, and is cheap to ask again about the process's later OOMs.
 #[derive(Default)]
 pub struct HolderIndex {
     pub segments: SegmentIndex,
@@ -78,7 +78,7 @@ fn first_of(count: usize, mut items: impl Iterator<Item = String>, most: usize) 
     (count > 0).then(|| text::list((0..count).map(|_| items.next().unwrap_or_default()), most))
 }
 
-/// A group of segments whose idle memory cannot be freed because of live blocks from one site.
+/// A group of segments whose idle memory cannot be freed because of live blocks from one call site.
 struct RetainedSegments<'a> {
     /// The site of each segment's smallest block.
     site: Site<'a>,

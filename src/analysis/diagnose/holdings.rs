@@ -160,7 +160,7 @@ pub fn holdings(focus: &ReportMoment) -> MemoryHolders {
     holdings
 }
 
-/// The moment that a report describes: an OOM, or else the track's peak.
+/// The moment that a report describes: an OOM, or else the peak of memory use.
 pub struct ReportMoment<'a> {
     pub track: &'a Track,
     pub analysis: &'a TrackAnalysis,

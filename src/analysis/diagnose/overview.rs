@@ -11,8 +11,8 @@ use super::growth::{growth, plateau};
 use super::ranks;
 use crate::query::TrackAnalysis;
 
-/// The results that cover every track of a history: the growth findings and the table of ranks.
-/// They are computed once and shared by the reports on each track.
+/// The results that cover all processes and GPUs: leaks, other growth and the table of ranks. They
+/// are computed once and shared by the report on each process.
 pub struct HistoryOverview {
     pub findings: Vec<Finding>,
     pub ranks: Option<RankTable>,

@@ -8,8 +8,8 @@ use gpumem_core::model::{Bytes, EventId, OriginId, Phase, Role};
 use crate::query::OwnerKey;
 use crate::whatif::RequestRoute;
 
-/// One allocation in a recorded run, with what is needed to match it in a run of another size and
-/// to replay it.
+/// One allocation in a recorded run, with what is needed to replay it and to match it in a run of
+/// another problem size, such as a larger batch.
 #[derive(Clone, Copy)]
 pub struct RecordedBlock {
     /// The event that allocated the block.

@@ -16,8 +16,8 @@ const NOTABLE_SPREAD: f64 = 0.02;
 /// a hundredth of a real network's blocks.
 const MOST_SHRUNK: f64 = 0.05;
 
-/// The result of comparing runs of several sizes: how each block of the main run grows with the
-/// size.
+/// How each block of the main run grows with the problem size (such as the batch size), found by
+/// comparing runs of several sizes.
 pub struct Extrapolation {
     /// The growth of each block of the main run.
     pub growths: Vec<BlockGrowth>,
@@ -42,7 +42,8 @@ pub fn shape_variation(run: &RecordedRun) -> Option<f64> {
     (spread > NOTABLE_SPREAD).then_some(spread)
 }
 
-/// The facts about a whole run that are needed to choose one block's growth curve.
+/// The facts about a whole run that are needed to predict how one block grows with the problem
+/// size.
 #[derive(Clone, Copy)]
 struct GrowthContext<'a> {
     weights: &'a WeightSizes,

@@ -13,8 +13,8 @@ const POWER_TOLERANCE: f64 = 0.02;
 /// A fixed part of up to this many bytes is a header or alignment.
 const NEGLIGIBLE_BYTES: f64 = 1024.0;
 
-/// A block's bytes as a polynomial in the run's size: `fixed + linear × size + higher × size ^
-/// power`.
+/// A block's bytes as a polynomial in the problem size, such as the batch size:
+/// `fixed + linear × size + higher × size ^ power`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GrowthCurve {
     fixed: f64,
@@ -102,7 +102,7 @@ impl GrowthCurve {
     }
 }
 
-/// The formula that gives a block's bytes from the run's size: a polynomial, or the special rule
+/// The formula that gives a block's bytes from the problem size: a polynomial, or the special rule
 /// for a PyTorch reduction buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum GrowthFormula {
@@ -110,8 +110,8 @@ enum GrowthFormula {
     Reduction(ReductionBuffer),
 }
 
-/// Which estimate a replay uses for blocks whose growth with the size is uncertain: the likely, the
-/// smallest or the largest.
+/// Which estimate a replay uses for blocks whose growth with the problem size is uncertain: the
+/// likely, the smallest or the largest.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GrowthScenario {
     Likely,
@@ -119,7 +119,7 @@ pub enum GrowthScenario {
     Most,
 }
 
-/// How one block's bytes are predicted to change with the run's size: the likely formula, and its
+/// How one block's bytes are predicted to change with the problem size: the likely formula, and its
 /// uncertainty.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BlockGrowth {

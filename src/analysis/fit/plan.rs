@@ -13,7 +13,7 @@ use crate::whatif::{
     LARGEST_REQUEST, ReplayEnvironment, ReplayOutcome, ReplayRequest, ReplayStep, Workload,
 };
 
-/// A block from a recorded run, with the rule that predicts its bytes at other sizes.
+/// A block from a recorded run, with the rule that predicts its bytes at other problem sizes.
 #[derive(Clone, Copy)]
 pub struct ScalableBlock {
     pub block: RecordedBlock,
@@ -22,8 +22,8 @@ pub struct ScalableBlock {
     pub is_guess: bool,
 }
 
-/// A recorded run's allocations and frees, with each block's bytes as a function of the run's size.
-/// It produces the `Workload` to replay for any size.
+/// A recorded run's allocations and frees, with each block's bytes as a function of the problem
+/// size. It produces the `Workload` to replay for any size.
 pub struct ScalableWorkload {
     /// The blocks in order of allocation. A block's index here is its slot in the workload.
     pub blocks: Vec<ScalableBlock>,

@@ -21,14 +21,14 @@ const MOST_CHECKS: usize = 3;
 /// Once the safe size has failed too, each further check is lower by one part in this many.
 const STEP_DOWN: u64 = 10;
 
-/// The result of running the user's program at one size: its recorded history, and whether it
-/// fitted in memory.
+/// The result of running the user's program at one problem size, such as a batch size: its recorded
+/// history, and whether it fitted in memory.
 pub struct SizedRunResult {
     pub history: History,
     pub fits: bool,
 }
 
-/// Runs the user's program at the sizes that `fit` chooses.
+/// Runs the user's program at the problem sizes that the `fit` command chooses.
 pub trait ProgramRunner {
     /// Runs the program once. `settings` is an environment variable and its value.
     fn run(&mut self, size: u64, settings: Option<(&str, &str)>) -> Result<SizedRunResult>;
@@ -37,7 +37,7 @@ pub trait ProgramRunner {
     fn go_on_after(&self, problem: anyhow::Error) -> Result<()>;
 }
 
-/// The histories of the real runs made so far, each with its size.
+/// The histories of the real runs that `fit` has made so far, each with its problem size.
 #[derive(Default)]
 struct CollectedRuns {
     fitting: Vec<(u64, History)>,

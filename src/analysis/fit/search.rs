@@ -43,7 +43,7 @@ pub fn boundary_below(start: u64, fits: impl Fn(u64) -> bool) -> u64 {
     bisect(high.saturating_sub(stride), high, fits)
 }
 
-/// The outcome of replaying a program at one size: it fails, barely fits, or fits easily.
+/// The outcome of replaying a program at one problem size: it fails, barely fits, or fits easily.
 pub enum SizeOutcome {
     Fails,
     /// The run comes near the limit, so a nearby size may fail because of an unlucky layout.
@@ -51,7 +51,8 @@ pub enum SizeOutcome {
     FitsEasily,
 }
 
-/// The size above which a program runs out of memory, and the isolated smaller sizes that fail too.
+/// The problem size above which a program runs out of memory, and the isolated smaller sizes that
+/// fail too.
 #[derive(Debug, PartialEq)]
 pub struct FailureThreshold {
     /// The largest size below the threshold.

@@ -35,8 +35,8 @@ pub fn position_of_state(track: &Track, id: EventId) -> EventId {
     }
 }
 
-/// One out-of-memory error, with the allocator's state and the GPU's account at that moment. Every
-/// diagnosis rule reads one. It dereferences to the recorded `Oom`.
+/// One out-of-memory error, with the allocator's state and a breakdown of memory at that moment.
+/// Every diagnosis rule reads one. It dereferences to the recorded `Oom`.
 pub struct OomCase<'a> {
     oom: &'a Oom,
     /// The state of the allocator that failed. It is empty if the request went straight to the

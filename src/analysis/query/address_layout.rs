@@ -10,7 +10,7 @@ use gpumem_core::model::{
 };
 use gpumem_core::store::{Alive, Moment};
 
-/// What occupies a piece of the virtual address space.
+/// What occupies a range of virtual addresses, such as a live block, idle memory or nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PieceKind {
     /// A live block, or host memory that is resident.

@@ -20,8 +20,8 @@ pub const BANDS: usize = Role::COUNT;
 /// any moment is a short replay from one.
 const SPACING: u64 = 256;
 
-/// One of the few colour slots that memory owners are assigned to. It is a layer in stacked charts,
-/// and has the same colour in every panel.
+/// One of the few colours that memory is grouped into, such as that of the gradients or of one call
+/// site. It is a layer in stacked charts, and is the same in every panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnerBand(u8);
 
@@ -48,7 +48,7 @@ impl OwnerBand {
     }
 }
 
-/// The bytes held in each `OwnerBand`, indexed by `OwnerBand::index`.
+/// The bytes in each coloured layer of a stacked chart, indexed by `OwnerBand::index`.
 pub type BandTotals = [Bytes; BANDS];
 
 /// Returns the roles in stacking order, from the bottom up. Those whose size rarely changes come
@@ -60,8 +60,8 @@ pub fn stacked_roles() -> [Role; BANDS] {
     [Parameter, Optimizer, Workspace, Other, Input, Gradient, Activation, Output, Temporary]
 }
 
-/// The owner keys of blocks under one grouping, cached by allocation stack. Finding a site means
-/// walking a stack, and a few stacks allocate nearly all blocks.
+/// A cache, by allocation stack, of the group (such as the call site) that a block is counted
+/// under. Finding a call site means walking a stack, and a few stacks allocate nearly all blocks.
 #[derive(Default)]
 struct OwnerKeys {
     grouping: Grouping,
@@ -81,7 +81,7 @@ impl OwnerKeys {
     }
 }
 
-/// The key and label of each band's owner.
+/// The key and label of what each chart colour stands for, such as a call site or a module.
 type BandOwners = Vec<(OwnerKey, String)>;
 
 /// Returns the device block that an event concerns, with the bytes charged for it before and after
@@ -96,6 +96,7 @@ fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, By
 /// Returns the owners with the highest peaks, in order of first appearance, so that a live track's
 /// colours stay stable.
 fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -> BandOwners {
+    /// One group of blocks, such as a call site's: its first block, and its current and peak bytes.
     struct Tally<'a> {
         first: Alive<'a>,
         now: Bytes,
@@ -122,8 +123,8 @@ fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -
     largest.sorted_by_key(|(_, it)| it.first.born).map(|(key, it)| (key, label(it))).collect()
 }
 
-/// The assignment of a track's owners to colour bands under one grouping, with the used device
-/// memory of each band at any moment.
+/// The assignment of chart colours to the largest groups of blocks, such as call sites or modules,
+/// with the used device memory of each colour at any moment.
 #[derive(Default)]
 pub struct OwnerBands {
     pub grouping: Grouping,

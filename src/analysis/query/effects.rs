@@ -10,8 +10,8 @@ use gpumem_core::store::Track;
 /// committed memory are rounding and not a reservation.
 const ADDRESS_ROUNDING: Bytes = Bytes::mib(62);
 
-/// The label of one memory figure, such as used or pinned bytes, and its values before and after a
-/// sandbox step.
+/// The label of one memory total, such as used or pinned bytes, and its values before and after a
+/// sandbox command.
 type FigureChange = (&'static str, Bytes, Bytes);
 
 /// Returns short phrases that describe the effects of step `number`: transfer rates, changed
@@ -81,7 +81,7 @@ fn notable_changes(device: FigureChange, before: Totals, after: Totals) -> Vec<S
     changes.into_iter().flatten().map(text).collect()
 }
 
-/// How a sandbox step changed the reserved ranges of virtual address space: it created one, or
+/// How a sandbox command changed the reserved ranges of virtual address space: it created one, or
 /// released some bytes of them.
 pub enum ReservedRangeChange<'a> {
     Made(&'a Object),

@@ -77,7 +77,8 @@ fn combined(a: SummaryFigures, b: SummaryFigures, by: fn(Bytes, Bytes) -> Bytes)
     }
 }
 
-/// A track's summary figures, with the time interval during which it held its memory.
+/// The peak and final memory of one process on one GPU, with the time interval during which it held
+/// memory.
 struct TrackPeriod {
     start: Time,
     end: Time,

@@ -14,7 +14,7 @@ use super::lanes::StackedColumn;
 use super::owner::OwnerKey;
 use super::slices::{BarSlice, SliceOwner};
 
-/// How the processes on a GPU are grouped into owners: one by one, by user, or by command.
+/// How a GPU's memory is broken down: by process, by user, or by command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum ProcessGrouping {
@@ -54,7 +54,7 @@ impl ProcessGrouping {
     }
 }
 
-/// Assigns a colour band to each process, user or command that holds GPU memory. An owner keeps its
+/// Assigns a chart colour to each process, user or command that holds GPU memory. Each keeps its
 /// colour over time and across GPUs.
 #[derive(Default)]
 pub struct GpuOwners {

@@ -11,8 +11,8 @@ use super::index::Delta;
 use super::owner::Grouping;
 use super::ranked::{MinSet, RankedMap, SizeRank};
 
-/// The total size and number of the live blocks that share one key, such as an owner or an
-/// allocation site.
+/// The total size and number of the live blocks that share one key, such as a call site or a
+/// module.
 #[derive(Clone, Copy)]
 pub struct OwnerTotal<'a, K> {
     pub key: K,
@@ -23,15 +23,15 @@ pub struct OwnerTotal<'a, K> {
     pub largest: Alive<'a>,
 }
 
-/// The running total and the set of blocks of one owner in an `OwnerRanking`.
+/// The running total and the set of blocks for one key of an `OwnerRanking`.
 #[derive(Default)]
 struct OwnerBlocks {
     size: Bytes,
     blocks: MinSet<SizeRank>,
 }
 
-/// Live blocks added up by an owner key `K`, which can be listed largest first. It can be filled at
-/// once, or kept up to date in an `IncrementalIndex`.
+/// Live blocks added up by a key `K`, such as their call site, to be listed largest first. It can
+/// be filled at once, or kept up to date in an `IncrementalIndex`.
 pub struct OwnerRanking<K>(RankedMap<K, OwnerBlocks>);
 
 impl<K> Default for OwnerRanking<K> {

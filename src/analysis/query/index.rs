@@ -22,8 +22,8 @@ impl Delta {
     }
 }
 
-/// An aggregate `T` over the objects that are live at one moment of a track. Moving it forward
-/// applies only the changes since the last moment.
+/// An aggregate `T` over the allocations that are live at one moment. Moving it forward applies
+/// only the changes since the last moment.
 #[derive(Default)]
 pub struct IncrementalIndex<T> {
     state: T,

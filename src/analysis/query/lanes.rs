@@ -27,7 +27,7 @@ const DOMINANT_SHARE: f64 = 0.9;
 /// the chart.
 const NEAR: u64 = 3;
 
-/// The quantity that one lane of the timeline plots, such as device memory or pinned host memory.
+/// The quantity that one chart of the timeline plots, such as device memory or pinned host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum LaneKind {
@@ -49,14 +49,14 @@ fn top(stack: &StackedColumn) -> Bytes {
     stack.iter().map(|&(_, size)| size).sum()
 }
 
-/// A labelled horizontal line in a timeline lane that marks a capacity or a limit.
+/// A labelled horizontal line in a timeline chart that marks a capacity or a limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LimitLine {
     pub label: &'static str,
     pub size: Bytes,
 }
 
-/// A request that failed with an OOM, as a timeline lane draws it: the range that it would have
+/// A request that failed with an OOM, as a timeline chart draws it: the range that it would have
 /// occupied.
 pub struct OomMarker {
     pub event: EventId,
@@ -101,7 +101,7 @@ impl Lane {
     }
 }
 
-/// The data from which the timeline's lanes are built.
+/// The data from which the timeline's stacked charts are built.
 pub struct LaneInputs<'a> {
     /// The moment at the cursor, whose limits are drawn.
     pub moment: Moment<'a>,

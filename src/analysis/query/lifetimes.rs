@@ -20,7 +20,7 @@ pub struct BlockLifetime<'a> {
     pub is_alive: bool,
 }
 
-/// The lifetimes of the largest allocations in the visible part of a track.
+/// The lifetimes of the largest allocations in the visible part of the timeline.
 pub struct Lifetimes<'a> {
     /// The lifetimes, largest allocation first.
     pub lifetimes: Vec<BlockLifetime<'a>>,

@@ -38,7 +38,8 @@ pub struct GridView {
     pub only: Option<ObjectId>,
 }
 
-/// A byte in the memory map, given as the index of a layout piece and an offset into that piece.
+/// A byte in the memory map, given as the index of a `LayoutPiece` and an offset into its
+/// addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PieceOffset {
     pub piece: usize,
@@ -58,7 +59,7 @@ pub struct MapGrid<'a> {
     pub cell: Bytes,
 }
 
-/// One row of the memory map's grid, with the layout pieces that fall on it.
+/// One row of terminal cells in the memory map, with the address ranges that fall on it.
 pub struct GridRow<'a> {
     pub section: &'a MapSection,
     /// The row's index among its section's rows.

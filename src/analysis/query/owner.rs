@@ -11,7 +11,8 @@ use strum::{Display, EnumIter, EnumString, IntoEnumIterator, VariantNames};
 use super::site::Site;
 use super::track_analysis::TrackAnalysis;
 
-/// The property by which blocks are grouped into owners. The variants are in order of preference.
+/// The property by which blocks are grouped in charts and tables, such as call site, module or
+/// pool. The variants are in order of preference.
 #[derive(
     Clone,
     Copy,
@@ -92,8 +93,8 @@ impl Grouping {
     }
 }
 
-/// The role, module, site, pool, stream or process that a block's bytes are charged to under the
-/// current `Grouping`.
+/// The group that a block's bytes are counted under: its role (such as gradient), module, call
+/// site, pool, stream or process, depending on the current `Grouping`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner<'a> {
     Role(Role),
@@ -122,8 +123,8 @@ impl fmt::Display for Owner<'_> {
     }
 }
 
-/// A hash that identifies an owner, a tree path or a stack. It is used where the track's text
-/// cannot be borrowed for long enough.
+/// A hash that identifies an `Owner`, a path in the allocation tree or a stack. It is used where
+/// their text cannot be borrowed for long enough.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OwnerKey(u64);
 

@@ -18,8 +18,8 @@ pub fn small_space(track: &Track) -> Option<Bytes> {
     track.info.space.filter(|&space| space <= LARGEST_SMALL_SPACE)
 }
 
-/// One span of the bar of reserved address space: consecutive layout pieces that belong to the same
-/// `RootGroup`, or a hole.
+/// One span of the bar of reserved address space: consecutive address ranges that belong to the
+/// same `RootGroup`, such as a pool, or a hole.
 #[derive(Default)]
 pub struct ReservationSpan {
     /// The group that the pieces belong to, or `None` for a hole.

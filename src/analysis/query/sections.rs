@@ -82,7 +82,7 @@ pub enum SectionKind {
     All,
 }
 
-/// A group of layout pieces that the memory map draws together, starting on a new row.
+/// A group of address ranges that the memory map draws together, starting on a new row.
 pub struct MapSection {
     pub kind: SectionKind,
     /// Each piece's index in the layout, and its offset in the section.

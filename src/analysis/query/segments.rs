@@ -96,8 +96,8 @@ impl SegmentsByPool {
     }
 }
 
-/// An incrementally updated index of one track's segments. It finds the partly used segments of a
-/// pool, and how much the pool could release, at any moment.
+/// An incrementally updated index of one process's allocator segments on one GPU. It finds the
+/// partly used segments of a pool, and how much the pool could release, at any moment.
 #[derive(Default)]
 pub struct SegmentIndex(IncrementalIndex<SegmentsByPool>);
 

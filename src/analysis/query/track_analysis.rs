@@ -17,16 +17,16 @@ use super::training::{NoRolesReason, RoleEvidence, TrainingAnalysis};
 /// the same stack.
 const GROWTH_BEFORE_RENEWAL: u64 = 32;
 
-/// The properties of a track that make its `TrackAnalysis` outdated as soon as they change: its
-/// revision, whether it has had an OOM, and whether it has ended.
+/// The properties of a `Track` that make its `TrackAnalysis` outdated as soon as they change: its
+/// `Revision`, whether it has had an OOM, and whether it has ended.
 type TrackFingerprint = (Revision, bool, bool);
 
 fn fingerprint(track: &Track) -> TrackFingerprint {
     (track.revision(), track.first_failure().is_some(), track.info.ended.is_some())
 }
 
-/// The iterations, phases and block roles inferred for one track. It is computed once, and then
-/// gives the role, allocation site and display name of any block.
+/// The training iterations, phases and block roles (such as gradient) inferred for one process on
+/// one GPU. It is computed once, and then gives the role, call site and display name of any block.
 pub struct TrackAnalysis {
     training: Result<TrainingAnalysis, NoRolesReason>,
     /// Whether the source itself gives some blocks a role.

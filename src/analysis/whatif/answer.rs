@@ -44,8 +44,8 @@ fn setup_asked(
     }
 }
 
-/// The replays of one workload under several allocator setups, from which a what-if's answer is
-/// written.
+/// The replays of one workload under several allocator settings, from which `whatif` writes its
+/// answer.
 struct SetupComparison<'a> {
     check: ReplayCheck<'a>,
     workload: &'a Workload,

@@ -18,21 +18,22 @@ use super::workload::{
 /// The most events to search for the segment that replaces a block first seen as the driver's.
 const LONGEST_HANDOVER: usize = 1 << 14;
 
-/// A live block, with the replay slot and the cache that it was given.
+/// A live block, with the number that identifies it in a replay and the allocator that serves it.
 struct SlottedBlock {
     slot: u32,
     cache: u16,
     size: Bytes,
 }
 
-/// The bytes that one cache currently has requested and committed.
+/// The bytes that are currently requested from one framework allocator, and that it has committed.
 #[derive(Clone, Copy, Default)]
 struct CacheUsage {
     requested: Bytes,
     committed: Bytes,
 }
 
-/// Reads a track's events in order, and appends the requests that they imply to a `Workload`.
+/// Reads a recorded run's events in order, and appends the allocator requests that they imply to a
+/// `Workload`.
 pub struct WorkloadBuilder<'a> {
     track: &'a Track,
     workload: &'a mut Workload,

@@ -26,7 +26,7 @@ pub struct ReplayEnvironment<'a> {
     pub keeps_limits: bool,
 }
 
-/// The result of one replay. The figures are those of the cache whose setup was varied.
+/// The result of one replay. The figures are those of the allocator whose settings were varied.
 #[derive(Clone, Copy, Default)]
 pub struct ReplayOutcome {
     pub fits: bool,
@@ -52,7 +52,7 @@ pub struct ReplayStep<'a> {
     pub free: Bytes,
 }
 
-/// The model of PyTorch's or XLA's allocator that serves one cache in a replay.
+/// The model of one PyTorch or XLA allocator in a replay.
 enum ReplayAllocator {
     Torch(Box<TorchAllocator>),
     Xla(BfcAllocator),

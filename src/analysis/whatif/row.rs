@@ -8,8 +8,8 @@ use super::fraction::{Assignment, assignment, fraction_of};
 use super::replay::{ReplayEnvironment, ReplayOutcome};
 use super::workload::{AllocatorSetup, RecordedCache};
 
-/// One row of a what-if's table: a setup of one cache, and the outcome of replaying the workload
-/// with it.
+/// One row of `whatif`'s table: the settings of one allocator, and the outcome of replaying the
+/// workload with them.
 #[derive(Clone)]
 pub struct WhatIfRow<'a> {
     pub environment: ReplayEnvironment<'a>,

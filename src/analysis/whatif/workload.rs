@@ -4,7 +4,7 @@
 use gpumem_core::model::{Address, Bytes, EventId, Extent, TorchSettings, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
-/// The cache, stream and private pool that a replayed request goes to.
+/// The allocator, stream and private pool that a replayed request goes to.
 #[derive(Clone, Copy, Default)]
 pub struct RequestRoute {
     /// The index of the cache among the workload's caches.
@@ -131,7 +131,8 @@ pub struct MemoryBounds {
     pub gpu: Option<Bytes>,
 }
 
-/// How much a track shows of what its allocators did.
+/// How much a recorded run shows of what its allocators did, from every request down to sizes
+/// alone.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum WorkloadDetail {
     /// Every request that a framework's allocator served.
@@ -194,7 +195,8 @@ pub fn with_address(checksum: u64, address: Address) -> u64 {
     checksum.rotate_left(1) ^ address.0
 }
 
-/// The device memory that samples show beyond a traced process's allocations.
+/// The device memory that NVML samples show beyond a traced process's allocations: its CUDA context
+/// and other overhead, and other processes.
 #[derive(Clone, Copy)]
 pub struct SampledOverhead {
     /// The process's context, and all other memory that is or may be its own.

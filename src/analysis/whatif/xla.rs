@@ -56,8 +56,8 @@ pub fn as_asked(
     Ok(AllocatorSetup::Xla { limit, start, preallocates })
 }
 
-/// The search for an XLA memory fraction under which a workload fits, for one cache on a GPU of a
-/// known size.
+/// The search for a memory fraction under which a workload fits, for one XLA allocator on a GPU of
+/// a known size.
 #[derive(Clone, Copy)]
 pub struct FractionSearch<'a, 'b> {
     pub environment: ReplayEnvironment<'a>,

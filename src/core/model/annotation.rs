@@ -36,8 +36,8 @@ pub enum Role {
     Other,
 }
 
-/// What is learnt about a block after it was allocated: its role, module, shape and dtype, and what
-/// keeps it alive. `None` and the empty symbol mean unknown.
+/// What is learnt about a block after it was allocated: its role (such as gradient), module, shape
+/// and dtype, and what keeps it alive. `None` and the empty symbol mean unknown.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Annotation {
     pub role: Option<Role>,

@@ -1,6 +1,6 @@
 //! What kinds of information a track contains. Readers ask this, never which source made the track.
 
-/// How much a track knows about virtual addresses.
+/// Which virtual addresses a source of data reveals, from none to the process's whole address map.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressCoverage {
     None,
@@ -12,7 +12,7 @@ pub enum AddressCoverage {
     Whole,
 }
 
-/// Whether a track describes a period of time, a single instant or a compiler's plan.
+/// Whether a source of data describes a period of time, a single instant or a compiler's plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeCoverage {
     /// The events happened one after another.
@@ -23,7 +23,7 @@ pub enum TimeCoverage {
     Plan,
 }
 
-/// Whether a track would show an out-of-memory error if one had happened.
+/// Whether a source of data would show an out-of-memory error if one had happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OomCoverage {
     /// OOMs are observed directly.
@@ -36,8 +36,8 @@ pub enum OomCoverage {
     NotRecorded,
 }
 
-/// What kinds of information a track contains, such as single blocks, addresses, time, OOMs and
-/// stacks. It lets readers tell "none" from "unknown".
+/// What kinds of information a source of data gives, such as single blocks, addresses, time, OOMs
+/// and stacks. It lets readers tell "none" from "unknown".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Coverage {
     /// Allocations are seen, so zero used means none rather than unknown.

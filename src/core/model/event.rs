@@ -7,15 +7,15 @@ use serde::Serialize;
 
 use super::{Address, Bytes, Object, ObjectId, Oom, PageSummary, Pool, Reading, Symbol, Time};
 
-/// One timestamped change in a track, such as an allocation, a free or an OOM. Its process, device
-/// and provenance are those of the track.
+/// One timestamped change, such as an allocation, a free or an OOM. The `Track` that holds it gives
+/// its process and device, and whether it was simulated.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub time: Time,
     pub change: Change,
 }
 
-/// What happened in an `Event`.
+/// What happened in an `Event`, such as an allocation, a free, a copy or an OOM.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     /// A new object, or a new version of a live one.
@@ -161,8 +161,8 @@ pub enum QueuedWork {
     Free { stream: u16, block: ObjectId },
 }
 
-/// The record of one sandbox command: the calls that it made, its outcome, and the memory reading
-/// taken after it.
+/// The record of one sandbox command: the driver calls that it made, its outcome, and the memory
+/// usage measured after it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     pub verb: CommandVerb,

@@ -2,12 +2,11 @@
 
 use std::ops::{Add, Sub};
 
-/// Names an event by how many its source had made before it, and so never changes.
+/// An event's sequence number, which never changes. As a position it means the state just before
+/// that event, so the range `a..b` holds the events that lead from the state at `a` to the state at
+/// `b`.
 ///
-/// The same id names the state just before its event, and is then called a position. So the range
-/// `a..b` holds the events that lead from the state at `a` to the state at `b`.
-///
-/// A range of ids may span millions of events that are not in memory, so it is no iterator:
+/// A range may span millions of events that are not in memory, so it is not an iterator:
 /// `Track::events` gives those that are. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EventId(pub u64);

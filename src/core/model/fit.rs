@@ -23,8 +23,8 @@ pub struct SizePrediction {
     pub peak_committed: Option<Bytes>,
 }
 
-/// One column of `fit`'s chart: the prediction for a problem size, with its peak broken down by
-/// role.
+/// One column of `fit`'s chart: the prediction for a problem size, with its peak broken down into
+/// parameters, activations and so on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FitCurvePoint {
     pub prediction: SizePrediction,
@@ -32,8 +32,8 @@ pub struct FitCurvePoint {
     pub roles: [Bytes; Role::COUNT],
 }
 
-/// How the memory of one role or allocation site grows with the problem size, measured at the peak
-/// of one size.
+/// How the memory of one role (such as activations) or call site grows with the problem size,
+/// measured at the peak of one size.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct OwnerGrowth {
     pub owner: String,

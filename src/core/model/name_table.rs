@@ -2,16 +2,16 @@
 
 use super::text;
 
-/// An interned string: an index into a track's `NameTable`. The default is the empty string.
+/// An interned string: an index into a `NameTable`. The default is the empty string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol(pub u32);
 
-/// The index of an `Origin` (an allocating call and its stack) in a track's `NameTable`. The
-/// default is an unknown origin.
+/// The index of an `Origin` (an allocating call and its stack) in a `NameTable`. The default is an
+/// unknown origin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OriginId(pub u32);
 
-/// The index of a call stack in a track's `NameTable`. The default is the empty stack.
+/// The index of a call stack in a `NameTable`. The default is the empty stack.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(pub u32);
 
@@ -63,7 +63,8 @@ pub struct Origin {
     pub stack: StackId,
 }
 
-/// A track's interned strings, call stacks and origins, which its events refer to by index.
+/// The interned strings, call stacks and allocating calls of one process on one GPU, which its
+/// events refer to by index.
 #[derive(Clone, Debug, Default)]
 pub struct NameTable {
     symbols: Vec<Box<str>>,

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::{Address, Bytes, Extent, OriginId, Symbol};
 
-/// Identifies an object within its track. An address cannot do that, because addresses are reused.
+/// Identifies an allocation or other `Object` of one process on one GPU. An address cannot do that,
+/// because addresses are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(pub NonZeroU32);
 
@@ -89,8 +90,8 @@ impl ObjectState {
     }
 }
 
-/// Anything that a track follows from creation to release: a block, a segment, a reserved range, a
-/// host buffer, a stream or a graph.
+/// Anything that is followed from creation to release: a block, a segment, a reserved range, a host
+/// buffer, a stream or a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Object {
     pub id: ObjectId,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{AllocatorTuning, Bytes, Symbol, Totals};
 
-/// Which allocator runs a pool.
+/// Which allocator runs a memory pool, such as the CUDA driver's, PyTorch's or XLA's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PoolKind {

@@ -100,7 +100,7 @@ impl fmt::Display for ProcessExit {
     }
 }
 
-/// How a track's process ended, or why we stopped following it.
+/// How a process ended, or why we stopped following it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum ProcessEnd {
     #[strum(to_string = "{0}")]

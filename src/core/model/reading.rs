@@ -69,7 +69,7 @@ pub struct Reading {
     pub host_limit: Option<Bytes>,
 }
 
-/// A `Reading` with the time at which it was taken.
+/// One measurement of a process's and its GPU's memory usage, with the time at which it was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     pub time: Time,

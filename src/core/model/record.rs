@@ -5,14 +5,16 @@ use super::{
     Symbol, Totals, TrackInfo,
 };
 
-/// One message that a source sends and a recording stores, with the track that it belongs to.
+/// One message that a source of data sends and a recording stores, with the number of the `Track`
+/// (one process on one GPU) that it belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub track: u32,
     pub entry: RecordEntry,
 }
 
-/// The contents of a `Record`: an event, a sample, a new name, or information about a track.
+/// The contents of a `Record`: an event, a sample of memory usage, a newly interned name, or
+/// metadata about the process and its GPU.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RecordEntry {
     /// Opens the next track, or revises an open one.
@@ -38,7 +40,8 @@ pub enum RecordEntry {
     Exit(ProcessExit),
 }
 
-/// A track's cumulative counters, which cannot be recomputed from its live objects.
+/// The cumulative counters of one process on one GPU, such as lost events, which cannot be
+/// recomputed from its live allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TrackCounters {
     /// How many events are known to have been lost.

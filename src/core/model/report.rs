@@ -63,7 +63,8 @@ impl SummaryFigures {
     }
 }
 
-/// How much memory one role holds, in requested bytes before the allocator's rounding.
+/// How much memory one kind of tensor holds, such as gradients or activations, in requested bytes
+/// before the allocator's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct RoleFigures {
     /// The bytes at the report's moment, or `None` if that moment's detail was dropped.
@@ -126,8 +127,8 @@ pub struct HostFigures {
     pub most_pinned: Option<Bytes>,
 }
 
-/// What held the memory at the OOM, or else at the peak, broken down by role, block, site, module
-/// and retainer.
+/// What held the memory at the OOM, or else at the peak, broken down by role (such as gradient),
+/// block, call site, module and what keeps it alive.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct MemoryHolders {
     /// The label of the track that is described.
@@ -165,8 +166,8 @@ pub struct ReportTable {
     pub rows: Vec<ReportRow>,
 }
 
-/// Everything that `explain`, its exports and the Why view say about a history: the verdict,
-/// figures, findings and what held the memory.
+/// Everything that `explain`, its exports and the Why view say about a run: the cause of any OOM,
+/// the memory totals, any leaks, and what held the memory.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     #[serde(flatten)]

@@ -2,7 +2,7 @@
 
 use super::Totals;
 
-/// The lowest and highest value of each memory total over a run of events.
+/// The lowest and highest value of each memory total over consecutive events.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TotalsRange {
     pub low: Totals,
@@ -11,7 +11,7 @@ pub struct TotalsRange {
     pub transfer: bool,
 }
 
-/// The summary that remains of an evicted page, which is a run of events dropped from memory.
+/// The summary that remains of consecutive events after they are evicted from memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PageSummary {
     pub span: TotalsRange,

@@ -15,8 +15,8 @@ pub enum Provenance {
     Simulated,
 }
 
-/// The command or kind of file that a track came from. It is for display: code that reads a track
-/// asks its `Coverage` instead.
+/// The command or kind of file that the events came from. It is for display: code that reads them
+/// asks their `Coverage` instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum TrackSource {
@@ -84,8 +84,8 @@ impl TrackSource {
     }
 }
 
-/// The metadata of a track, which is the history of one process on one device: its source, process,
-/// GPU and coverage, and how it ended.
+/// The metadata of a track, which is the history of one process on one device: its source, process
+/// and GPU, what the source could see, and how it ended.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TrackInfo {
     pub label: String,

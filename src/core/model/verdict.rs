@@ -6,7 +6,7 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::Bytes;
 
-/// The root cause that a verdict gives for an OOM. `None` means that there was no OOM.
+/// The root cause that is diagnosed for an OOM. `None` means that there was no OOM.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize,
 )]
@@ -34,7 +34,8 @@ impl OomCause {
     }
 }
 
-/// What a sentence of a verdict's evidence is about, so that a view can omit what it already shows.
+/// What a sentence of evidence for an OOM's cause is about, so that a view can omit what it already
+/// shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvidenceTopic {
     /// The comparison that failed.
@@ -46,7 +47,7 @@ pub enum EvidenceTopic {
     Detail,
 }
 
-/// One sentence of a verdict's evidence. In JSON it is its text alone.
+/// One sentence of evidence for an OOM's cause. In JSON it is its text alone.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Evidence {

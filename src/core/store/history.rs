@@ -6,7 +6,8 @@ use super::series::push_inventory;
 use super::track::Track;
 use crate::model::{GpuInventory, Record, RecordEntry, Time};
 
-/// The tracks of a session or a file, with the inventories of the GPUs that they ran on.
+/// All the data of a session or a file: a `Track` of events for each process on each GPU, and
+/// NVML's samples of those GPUs.
 #[derive(Clone, Debug)]
 pub struct History {
     pub tracks: Vec<Track>,

@@ -12,7 +12,8 @@ use crate::model::{
 /// An unchanged reading is repeated this often, so that a quiet track's period still grows.
 const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(2);
 
-/// Collects the records of one track as a source makes them, until they are drained into a history.
+/// Collects the events and samples of one process on one GPU as a source makes them, and interns
+/// their names, until they are drained into a `History`.
 pub struct Journal {
     /// The time given to the next events.
     pub now: Time,

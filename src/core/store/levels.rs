@@ -8,7 +8,8 @@ pub(super) const FINE: usize = 64;
 /// The number of slots in a coarse run.
 pub(super) const COARSE: usize = 64 * FINE;
 
-/// A two-level pyramid of the lowest and highest totals over each aligned run of a track's slots.
+/// The lowest and highest memory totals over aligned groups of events, at two resolutions, so that
+/// drawing a timeline does not visit every event.
 #[derive(Clone, Debug, Default)]
 pub(super) struct TotalsPyramid {
     /// The totals before each run of `FINE` events.

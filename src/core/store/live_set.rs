@@ -14,8 +14,8 @@ pub(super) struct ObjectEvents {
     pub latest: u32,
 }
 
-/// The objects and pools that are alive at one moment of a track. It refers to their events and
-/// copies no object, so checkpoints of it are cheap.
+/// The allocations, other objects and pools that are live at one moment. It refers to their events
+/// and copies no object, so checkpoints of it are cheap.
 #[derive(Clone, Debug, Default)]
 pub struct LiveSet {
     objects: FastMap<ObjectId, ObjectEvents>,

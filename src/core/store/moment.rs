@@ -10,7 +10,8 @@ use crate::model::{
     Step, Symbol, Time, Totals,
 };
 
-/// A view of a track's objects, pools and readings at one position.
+/// A view of one process's live allocations, pools and memory usage on one GPU, at one point in its
+/// history.
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
     pub track: &'a Track,

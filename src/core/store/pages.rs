@@ -20,14 +20,15 @@ const MAX_CLAIMED_ID: EventId = EventId(1 << 48);
 /// have a position between them.
 const UNCOUNTED: u64 = 2;
 
-/// Consecutive events of which only a summary, in the first slot, and some failures are in memory.
+/// Consecutive events that were evicted from memory, leaving only a summary and some of their OOMs.
 #[derive(Clone, Debug)]
 struct EvictedPage {
     ids: Range<EventId>,
     slots: Range<usize>,
 }
 
-/// Consecutive evicted pages, and the checkpoint that follows them.
+/// Consecutive `EvictedPage`s, and the checkpoint after them that restates what their events
+/// changed.
 #[derive(Clone, Debug, Default)]
 struct EvictedRun {
     ids: Range<EventId>,
@@ -54,8 +55,8 @@ impl EvictedRun {
     }
 }
 
-/// The table of a track's evicted pages, which translates between event ids and slots. Between the
-/// pages all events are resident, so ids and slots rise together.
+/// Translates between event ids and slots, which are indexes into the events still in memory, by
+/// listing the evicted ranges. Between those ranges, ids and slots rise together.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PageTable {
     runs: Vec<EvictedRun>,

@@ -18,8 +18,9 @@ const MAX_AFTER: u64 = 50_000;
 const BEFORE_DIVISOR: u64 = 4;
 const AFTER_DIVISOR: u64 = 8;
 
-/// The places in a track that are worth keeping in detail, counted in slots or in a file's events.
-/// Each is a range, because a file's summaries locate it only roughly.
+/// The places in a long history whose events are worth keeping in memory, such as the peak and the
+/// first OOM. They count events in memory or in a file. Each is a range, because a file's summaries
+/// locate it only roughly.
 pub(super) struct Landmarks {
     /// The range from the first known state to the track's end.
     pub known: Range<u64>,

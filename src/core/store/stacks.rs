@@ -2,7 +2,7 @@
 
 use crate::model::{FastMap, StackFrame, StackId, StackNode};
 
-/// Interns a track's call stacks in a prefix tree, so that each is defined once.
+/// Interns call stacks in a prefix tree, so that each is defined once.
 #[derive(Default)]
 pub(super) struct StackInterner {
     /// The nodes, each at the index of its id minus one.

@@ -9,7 +9,7 @@ use crate::model::{
     Bytes, FastMap, Object, ObjectKind, ObjectState, Pool, PoolCounters, PoolKind, Symbol, Totals,
 };
 
-/// One pool's allocation count, current totals and peak totals, after a track's latest event.
+/// One memory pool's allocation count, current totals and peak totals, after the latest event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub allocations: u64,
@@ -19,7 +19,7 @@ pub struct Tally {
     pub pending: Bytes,
 }
 
-/// A track's totals after its latest event, in all and for each pool.
+/// The memory totals of one process on one GPU after the latest event, in all and for each pool.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tallies {
     pub totals: Totals,

@@ -27,7 +27,7 @@ const LIVE_SET_SPACING: usize = 8192;
 /// Spacing grows with the live set, so that saved live sets stay a small share of the events' memory.
 const EVENTS_PER_OBJECT: usize = 2;
 
-/// An object that is alive at some position.
+/// An allocation or other `Object` that is live at some moment, with the event that created it.
 #[derive(Clone, Copy, Debug)]
 pub struct Alive<'a> {
     pub object: &'a Object,
@@ -35,8 +35,9 @@ pub struct Alive<'a> {
     pub born: EventId,
 }
 
-/// A version number of a track's resident events. It rises whenever events are evicted or loaded,
-/// but not when new ones are appended, so anything derived from a track holds while it stays equal.
+/// A version number for the events that a `Track` has in memory. It rises whenever events are
+/// evicted or loaded, but not when new ones are appended, so derived results hold while it stays
+/// equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Revision(u64);
 
@@ -49,7 +50,7 @@ impl Revision {
     }
 }
 
-/// The recording from which a track's evicted events can be loaded.
+/// The recording from which evicted events can be loaded back into memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredAt {
     pub path: PathBuf,
@@ -59,9 +60,10 @@ pub struct StoredAt {
 
 /// The history of one process on one device.
 ///
-/// A long track has only some of its events in memory. Of an evicted page it keeps the range of the
-/// totals, the time and the first failures. What evicted pages changed is then restated under their
-/// last ids, so a fold over `events` has the true state at every position that `has_detail`.
+/// A long track has only some of its events in memory. For each evicted range it keeps the lowest
+/// and highest totals, the time and the first OOMs. What the evicted events changed is restated
+/// under their last ids, so a fold over `events` has the true state at every position that
+/// `has_detail`.
 #[derive(Clone, Debug, Default)]
 pub struct Track {
     pub info: TrackInfo,

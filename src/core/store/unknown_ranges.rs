@@ -9,8 +9,8 @@ use crate::model::{Change, Totals, TotalsRange};
 /// Stands for the slot of an event that has yet to come.
 const PENDING: usize = usize::MAX;
 
-/// A range of slots that holds evicted pages, a baseline, or both. The track's state is unknown at
-/// the positions strictly between `start` and `end`.
+/// A range of stored events that summarise evicted ones, restate the live objects, or both. What is
+/// live is unknown at the positions strictly between `start` and `end`.
 #[derive(Clone, Copy, Debug)]
 struct UnknownRange {
     start: usize,
@@ -19,7 +19,7 @@ struct UnknownRange {
     end: usize,
 }
 
-/// All the ranges of slots in which a track's state is unknown, in order.
+/// All the ranges of stored events in which it is unknown what is live, in order.
 #[derive(Clone, Debug, Default)]
 pub(super) struct UnknownRanges {
     ranges: Vec<UnknownRange>,

@@ -91,8 +91,8 @@ pub struct NoSuchProcess {
     pid: u32,
 }
 
-/// Samples one running process from outside, and turns its address map and memory figures into a
-/// track's records.
+/// Samples one running process from outside, and turns its address map and memory usage into
+/// `Record`s.
 pub struct ProcessWatcher {
     pub pid: u32,
     /// The process's start time, which tells it from a later process with the same PID.

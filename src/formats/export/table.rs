@@ -60,7 +60,7 @@ pub(super) struct ExportRow {
     pub phase: Option<Phase>,
 }
 
-/// Converts one track's events to export rows, keeping running totals.
+/// Converts the events of one process on one GPU to export rows, keeping running totals.
 struct RowBuilder<'a> {
     number: usize,
     track: &'a Track,

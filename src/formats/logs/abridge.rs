@@ -29,7 +29,8 @@ static START_UP: LazyPattern<Regex> = LazyPattern::new(concat!(
     "ALLOC_CONF[^ ]{0,2} ?[=:,]|expandable_segments not",
 ));
 
-/// The log blocks selected so far: at most `MAX_BLOCKS` from the start, and as many from the end.
+/// The fixed-size chunks of a log that are selected for parsing so far: at most `MAX_BLOCKS` from
+/// the start, and as many from the end.
 #[derive(Default)]
 struct KeptBlocks {
     first: Vec<Vec<u8>>,

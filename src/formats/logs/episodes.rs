@@ -23,7 +23,8 @@ static PROGRESS: LazyPattern = LazyPattern::new(concat!(
     "|fallingbackto(?:cpu|tiled|a?smaller)",
 ));
 
-/// The occurrences of one progress counter, such as "step", since the last OOM keyword.
+/// The occurrences in a log of one progress counter, such as "step", since the last OOM keyword.
+/// They show whether the program kept working after the OOM.
 #[derive(Default)]
 struct ProgressCounter {
     lines: usize,

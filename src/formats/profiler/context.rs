@@ -17,8 +17,8 @@ const MODULE: &str = "nn.Module: ";
 /// step.
 const STEP_LABEL: &str = "ProfilerStep#";
 
-/// The spans that enclose an allocation. `stack` is an index into the interned Python calls, and
-/// the other fields are indexes into the span names.
+/// The profiler spans that enclose an allocation. `stack` is an index into the interned Python
+/// calls, and the other fields are indexes into the span names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct SpanContext {
     stack: Option<u32>,
@@ -68,7 +68,7 @@ impl<'a> PythonFrame<'a> {
     }
 }
 
-/// The interned contexts of all allocations in a profiler trace.
+/// The Python stack, operator and module of every allocation in a profiler trace, interned.
 pub struct SpanContexts {
     names: SpanNames,
     calls: InternSet<PythonCall>,

@@ -20,7 +20,7 @@ use super::events::{MemoryAction, MemoryEvent};
 const EARLIER: &str = "allocated before the profile";
 const UNSEEN: &str = "all blocks from outside the profile";
 
-/// Replays one device's profiler memory events into a journal.
+/// Converts one device's memory events in a `torch.profiler` trace to `Record`s.
 struct ProfilerImporter<'a> {
     journal: Journal,
     contexts: &'a SpanContexts,

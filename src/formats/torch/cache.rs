@@ -19,7 +19,7 @@ use super::object_map::ObjectsByAddress;
 const MIN_BLOCK_SIZE: Bytes = Bytes(1);
 
 /// The segments and blocks of PyTorch's caching allocator on one device, reconstructed from its
-/// trace entries. Each change is written to a journal as an event.
+/// trace entries. Each change is recorded as an `Event`.
 #[derive(Default)]
 pub struct TorchCacheMirror {
     pool: Symbol,

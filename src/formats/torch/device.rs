@@ -11,8 +11,8 @@ use super::traces::SnapshotTrace;
 /// Bounds the search of the final state, which may be made for every free.
 const MAX_SEARCH_LEN: usize = 1024;
 
-/// One allocator's trace and final state in a snapshot. Until a journal interns them, the origins
-/// are stack numbers in `SnapshotTables`.
+/// One allocator's trace and final state in a PyTorch snapshot. Until they are interned, each
+/// entry's `OriginId` is a stack number in `SnapshotTables`.
 #[derive(Default)]
 pub struct AllocatorHistory {
     pub trace: SnapshotTrace,
@@ -20,8 +20,8 @@ pub struct AllocatorHistory {
     pub final_state: Vec<StateEntry>,
 }
 
-/// The part of a snapshot that becomes one track: a device's allocator and, for the first device,
-/// the pinned host allocator.
+/// One device's part of a PyTorch snapshot: its caching allocator and, for the first device, the
+/// pinned host allocator.
 #[derive(Default)]
 pub struct SnapshotDevice {
     /// The device's caching allocator.

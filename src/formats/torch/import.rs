@@ -19,8 +19,8 @@ use super::undo::state_before_trace;
 const BATCH: usize = 4096;
 const NANOS_PER_MICRO: u64 = 1000;
 
-/// Replays one device's snapshot trace into a journal, and sends the records to the thread that
-/// builds the history.
+/// Converts one device's trace in a PyTorch snapshot to `Record`s, and sends them to the thread
+/// that builds the history.
 pub struct SnapshotImporter<'a> {
     journal: Journal,
     outbox: &'a BatchSender<Record>,

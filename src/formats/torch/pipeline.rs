@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 /// to stay in the CPU's cache.
 const MAX_WAITING: usize = 4;
 
-/// The producer's end of a pipeline. It sends full batches and reuses the buffers that come back.
+/// The sending end of a channel between the threads that load a snapshot. It sends full batches and
+/// reuses the buffers that come back.
 pub struct BatchSender<T> {
     full: SyncSender<Vec<T>>,
     emptied: Receiver<Vec<T>>,

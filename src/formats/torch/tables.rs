@@ -45,8 +45,8 @@ pub struct SnapshotFrame {
     pub line: u32,
 }
 
-/// A trace, as ranges of indexes into the file's entries. A trace that PyTorch wrote is a single
-/// range.
+/// One allocator's trace, as ranges of indexes into a snapshot's entries. A trace that PyTorch
+/// wrote is a single range.
 type EntryRanges = Vec<Range<usize>>;
 
 /// Compact tables of a snapshot's trace entries, frames, stacks and pools, filled while the pickle

@@ -15,8 +15,8 @@ pub(super) fn last_command_between(track: &Track, start: EventId, end: EventId) 
         .find(|&number| track.step(number).is_some_and(|step| !step.is_expectation()))
 }
 
-/// A moment in a track at which figures are read, and which only moves forward. Its index and
-/// verdict are computed on first use, and then kept up to date.
+/// A moment at which `expect` commands and lessons read measurements, and which only moves forward.
+/// Its index and OOM diagnosis are computed on first use, and then kept up to date.
 #[derive(Default)]
 pub(super) struct FigureCursor {
     position: EventId,

@@ -24,8 +24,8 @@ fn runs_with_same_label(history: &History, number: usize) -> impl Iterator<Item 
     history.tracks[..=number].iter().rev().take_while(move |track| track.info.label == *label)
 }
 
-/// Evaluates the figures of one track, for `expect` and for lessons. The moments that it is asked
-/// about must never go backwards.
+/// Evaluates the measurements that `expect` commands and lessons refer to, such as used bytes. The
+/// moments that it is asked about must never go backwards.
 #[derive(Default)]
 pub(super) struct FigureReader {
     now: FigureCursor,

@@ -13,8 +13,8 @@ pub struct HostResidency {
     pub pinned: bool,
 }
 
-/// The host and managed allocations that driver calls have made, by address. The guards use it to
-/// predict how much RAM a call will take.
+/// The host and managed allocations that driver calls have made, by address. It is used to predict
+/// how much RAM a call will take, so that one that would exhaust it can be stopped.
 #[derive(Default)]
 pub struct HostBuffers {
     by_start: BTreeMap<Address, HostResidency>,

@@ -8,7 +8,7 @@ use gpumem_driver::Handle;
 
 use super::named::FreeWait;
 
-/// The sequence number of a pending free.
+/// The sequence number of a stream-ordered free that has not completed.
 type FreeSerial = u64;
 
 /// The blocks that were freed on a stream that has not yet reached the free.

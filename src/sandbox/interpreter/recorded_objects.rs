@@ -9,8 +9,8 @@ use gpumem_core::store::{Journal, Mirror};
 use super::address_map::MeasuredMap;
 use super::overlap_counts::OverlapCounts;
 
-/// The identity of a recorded object from one step to the next. Objects without an address are told
-/// apart by name.
+/// Identifies a recorded allocation or other object from one sandbox command to the next. Objects
+/// without an address are told apart by name.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct ObjectKey {
     address: Address,
@@ -26,8 +26,8 @@ impl ObjectKey {
     }
 }
 
-/// A set of recorded objects at one level of nesting, with the changes that the current step has
-/// yet to record.
+/// The recorded objects at one level of nesting, such as the mappings inside reserved ranges, with
+/// the changes that the current sandbox command has yet to record.
 #[derive(Default)]
 pub(super) struct ObjectLayer {
     recorded: Mirror<ObjectKey>,
@@ -68,9 +68,9 @@ impl ObjectLayer {
     }
 }
 
-/// The top-level objects and mapped ranges that the sandbox has recorded in its track, kept so that
-/// a step emits only the differences. Blocks inside pools and shared pages are recorded separately,
-/// as they come and go.
+/// The outermost allocations, reserved ranges and mappings as the sandbox last recorded them, kept
+/// so that each command emits events only for what it changed. Blocks inside pools and shared pages
+/// are recorded separately, as they come and go.
 #[derive(Default)]
 pub(super) struct RecordedObjects {
     /// The objects that have no parent.

@@ -17,14 +17,15 @@ use super::state::Interpreter;
 /// `restart sim=off` goes back to what the session began with.
 const OWN_TARGET: &str = "off";
 
-/// What a session runs its commands on: a real GPU, or the simulator with a profile.
+/// What a sandbox session runs its commands on: a real GPU, or the simulator with a description of
+/// the GPU to simulate.
 #[derive(Clone, Debug)]
 pub enum SessionTarget {
     Gpu(VisibleGpu),
     Simulator(Box<GpuProfile>),
 }
 
-/// Why there is no process to run commands in.
+/// Why a sandbox session has no process to run commands in.
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
     #[error(transparent)]
@@ -56,7 +57,7 @@ pub fn check_profiles(lines: &[ScriptLine]) -> Result<(), ScriptError> {
 }
 
 /// A sandbox session, which runs script lines on a GPU or the simulator and keeps their history.
-/// Each `restart` begins a new process and a new track.
+/// Each `restart` begins a new process, with a `Track` of its own.
 pub struct Session {
     own_target: SessionTarget,
     target: SessionTarget,

@@ -17,7 +17,7 @@ use super::pending_frees::PendingFrees;
 use super::recorded_objects::RecordedObjects;
 use super::streams::StreamTable;
 
-/// What the running command has done or asked for, collected for the record of its step.
+/// What the running sandbox command has done or requested, collected for its `Step` record.
 #[derive(Default)]
 pub(super) struct CommandEffects {
     pub address: Option<Address>,

@@ -46,7 +46,7 @@ impl ObjectsByName {
     }
 }
 
-/// A track's state at one moment, indexed to look up objects and pools by name and to find the
+/// The sandbox's state at one moment, indexed to look up buffers and pools by name and to find the
 /// largest address hole. It can be advanced to a later moment.
 #[derive(Default)]
 pub(super) struct StateIndex {

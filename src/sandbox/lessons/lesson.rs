@@ -93,7 +93,8 @@ impl Slide {
     }
 }
 
-/// A lesson's `let` line, which names the value that a figure had at that line.
+/// A lesson's `let` line, which names the value that a measurement, such as used bytes, had at that
+/// line.
 #[derive(Clone, Debug)]
 pub struct LetDefinition {
     pub name: String,

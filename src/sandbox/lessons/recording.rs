@@ -9,11 +9,11 @@ use strum::IntoEnumIterator;
 
 use super::lesson::Lesson;
 
-/// A moment in a history: a track's number, and a position in that track.
+/// A moment in a `History`: the index of a `Track` (one process on one GPU), and a position in it.
 pub type HistoryMoment = (usize, EventId);
 
-/// The moments that a lesson's steps show in its recording, with the roles' sizes for the lesson's
-/// figures.
+/// The moments that a lesson's steps show in its recording, with the sizes of parameters, gradients
+/// and so on for the lesson's text.
 pub(super) struct RecordingStops {
     track: usize,
     /// The moment before the first step, and the moment after each step.

@@ -92,7 +92,7 @@ pub enum MouseInput {
     Zoom { is_inwards: bool },
 }
 
-/// Which form to open.
+/// Identifies the dialog form to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormKind {
     Alloc,

@@ -3,7 +3,8 @@
 use gpumem_core::model::StepOutcome;
 use gpumem_formats::script::{Command, RestartOptions, ScriptLine, ScriptScope};
 
-/// A script line that the sandbox has run, with the step that it produced and its outcome.
+/// A script line that the sandbox has run, with its outcome and the place of its record in the
+/// history.
 pub struct ExecutedLine {
     pub(super) line: ScriptLine,
     pub(super) track: usize,

@@ -8,23 +8,23 @@ use gpumem_core::model::{EventId, Oom, Step, StepOutcome, Time};
 use gpumem_core::store::{History, LiveSet, Moment, Revision, Track};
 use gpumem_sandbox::interpreter::last_command;
 
-/// A position in one of the history's tracks.
+/// A moment in a `History`: the index of a `Track` (one process on one GPU), and a position in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TrackMoment {
     pub track: usize,
     pub position: EventId,
 }
 
-/// Which stop the cursor is at, out of how many. A stop is a moment that the cursor can rest on: a
-/// step in the sandbox, and an event elsewhere.
+/// The cursor's index among the moments that it can rest on, and their count. They are commands in
+/// the sandbox, and events elsewhere.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CursorStop {
     pub index: usize,
     pub count: usize,
 }
 
-/// The current track and moment, the mark to compare with, and the live set of the objects that are
-/// alive at that moment.
+/// The process, GPU and moment that the screen shows, the allocations that are live then, and the
+/// moment that the user has marked to compare with.
 #[derive(Default)]
 pub struct Cursor {
     track: usize,

@@ -26,7 +26,8 @@ impl SeekTarget {
     }
 }
 
-/// A track that has been read again with other parts in detail, and the indexes needed to draw it.
+/// A `Track` that was read again from its recording with other events in memory, and the indexes
+/// needed to draw it.
 pub(super) struct ReloadedTrack {
     pub track: Track,
     pub analysis: TrackAnalysis,

@@ -69,7 +69,7 @@ impl DiagnosisRequest<'_> {
     }
 }
 
-/// The cached diagnosis of the current track: the OOM at the cursor, the report, leak findings and
+/// The cached diagnosis of the process on screen: the OOM at the cursor, the report, any leaks and
 /// what ran out.
 #[derive(Default)]
 pub struct DiagnosisCache {

@@ -20,7 +20,7 @@ use super::view::{AppMode, View};
 /// The rows that PageUp and PageDown move by.
 const PAGE: isize = 10;
 
-/// Keys, each with its action.
+/// A list of keyboard keys, each with the action that it triggers.
 type Keys = &'static [(KeyCode, UserAction)];
 
 /// When a key binding appears in the footer.

@@ -10,8 +10,8 @@ use gpumem_core::store::{History, Track};
 use super::job::{JobSlot, QUICK_EVENTS};
 use super::message::AppOutbox;
 
-/// The current grouping (by role, site, pool and so on), and the cached indexes that give each
-/// block its owner and colour.
+/// The current grouping of blocks (by call site, module, pool and so on), and the cached indexes
+/// that give each block its group and colour.
 #[derive(Default)]
 pub struct OwnerState {
     /// The grouping that the user chose. It applies to every track that supports it.

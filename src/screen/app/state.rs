@@ -49,7 +49,8 @@ pub(super) fn live_history(mode: AppMode) -> History {
     }
 }
 
-/// A reference to one allocation, with the track and the index needed to describe it.
+/// A reference to one live allocation, with the history and the analysis that give its call site,
+/// name and purpose.
 #[derive(Clone, Copy)]
 pub struct BlockRef<'a> {
     pub track_number: usize,

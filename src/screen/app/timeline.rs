@@ -13,8 +13,8 @@ const MIN_VISIBLE_NANOSECONDS: u64 = 32_000;
 /// A live source shows its last minute, and scrolls.
 const LIVE_SPAN_NANOSECONDS: u64 = 60_000_000_000;
 
-/// The full length of the timeline's axis and the cursor's offset on it, in stops or in
-/// nanoseconds.
+/// The full length of the timeline's axis and the cursor's offset on it, in sandbox commands,
+/// events or nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TimelineExtent {
     pub length: u64,

@@ -15,7 +15,7 @@ use strum::IntoEnumIterator;
 use super::cursor::TrackMoment;
 use super::job::JobSlot;
 
-/// The tree of owners and call sites: its layout options, its computed rows and the selected row.
+/// The state of the allocation tree: its layout options, its computed rows and the selected row.
 #[derive(Default)]
 pub struct TreeState {
     layout: TreeOptions,
@@ -155,8 +155,8 @@ impl TreeState {
     }
 }
 
-/// Everything that the tree's rows depend on apart from the layout. The rows are rebuilt when it
-/// changes.
+/// Everything that the allocation tree's rows depend on apart from its layout options. The rows are
+/// rebuilt when it changes.
 #[derive(Clone, PartialEq)]
 pub(super) struct TreeInputs {
     pub place: TrackMoment,
@@ -165,7 +165,7 @@ pub(super) struct TreeInputs {
     pub neighbours: Vec<OtherProcess>,
 }
 
-/// A self-contained request to compute the tree's rows, which can run on another thread.
+/// A self-contained request to compute the allocation tree's rows, which can run on another thread.
 #[derive(Clone)]
 pub(super) struct TreeJob {
     pub(super) inputs: TreeInputs,

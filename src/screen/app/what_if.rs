@@ -38,8 +38,8 @@ impl WhatIfState {
 /// A jump changes the size by the largest size divided by this.
 const JUMP_DIVISOR: u64 = 10;
 
-/// The state of the screen for `fit`: its result, the size that the user has selected, and the
-/// predicted run that is shown.
+/// The state of the screen for `fit`: its result, the problem size that the user has selected, and
+/// the predicted run that is shown.
 pub struct FitState {
     pub forecast: Arc<SizePredictor>,
     pub fit: FitReport,

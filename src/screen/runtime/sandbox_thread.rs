@@ -25,7 +25,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The track number that stands for a simulated run, to which the real GPU's samples do not belong.
 const NO_TRACK: u32 = u32::MAX;
 
-/// The screen's handle to the sandbox thread, which sends it batches, interrupts it and stops it.
+/// The screen's handle to the sandbox thread, which sends it batches of script lines, interrupts it
+/// and stops it.
 pub struct SandboxHandle {
     batches: mpsc::Sender<CommandBatch>,
     interrupt: Interrupt,
@@ -47,8 +48,8 @@ pub struct SandboxSettings {
     pub always_yes: bool,
 }
 
-/// The sandbox thread's end of the connection to the screen. It receives batches and runs them in a
-/// session.
+/// The sandbox thread's end of the connection to the screen. It receives batches of script lines
+/// and runs them in a session.
 pub struct SandboxServer {
     batches: Receiver<CommandBatch>,
     interrupt: Interrupt,

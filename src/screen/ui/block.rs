@@ -15,7 +15,7 @@ const MOST_FRAMES: usize = 1000;
 /// The width of the label before each fact.
 const LABEL_WIDTH: usize = 10;
 
-/// Which frames of a block's stack to show.
+/// Selects the frames of a block's call stack to show.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StackDetail {
     Whole,

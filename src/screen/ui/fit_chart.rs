@@ -15,7 +15,7 @@ use crate::ui::timeline::chart::{ColumnLayers, StackedChart, draw_cursor};
 use crate::ui::timeline::ticks::{self, ByteAxis, GUTTER, round_count_from};
 use crate::ui::timeline::{LEGEND_WIDTH, WIDTH_FOR_LEGEND, legend_lines};
 
-/// Room for a size under the chart, with a gap after it.
+/// This many columns fit a size under the chart, with a gap after it.
 const COLUMNS_PER_TICK: u64 = 8;
 /// The rows outside the chart: the marks above it and the sizes below it.
 const ROWS_BESIDE: usize = 2;
@@ -54,7 +54,7 @@ fn layers(fit: &FitReport, point: &FitCurvePoint) -> ColumnLayers {
     slices(fit, point).into_iter().map(layer).collect()
 }
 
-/// The horizontal axis of the `fit` chart, which maps columns to sizes.
+/// The horizontal axis of the `fit` chart, which maps columns to problem sizes.
 struct SizeAxis<'a> {
     points: &'a [FitCurvePoint],
     width: usize,

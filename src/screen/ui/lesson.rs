@@ -15,7 +15,7 @@ use crate::app::App;
 /// Longer lines are hard to follow, however wide the screen.
 const MAX_TEXT_WIDTH: usize = 110;
 
-/// Formats the text of a lesson's current slide as wrapped lines.
+/// Formats the text of a lesson's current step as wrapped lines.
 struct SlideWriter<'a> {
     app: &'a App,
     player: &'a LessonPlayer,

@@ -34,7 +34,8 @@ pub enum PanelSlot {
     Alerts,
 }
 
-/// A slot that a view offers: whether it is wanted now, its priority number, and the slot.
+/// A panel or pair of panels that a view offers, preceded by whether it is wanted now and by its
+/// priority number.
 pub type RankedSlot = (bool, usize, PanelSlot);
 
 /// How many rows a panel needs and how many it can use, including its title.
@@ -137,7 +138,7 @@ fn draw(canvas: &mut Canvas, panel: LessonPanel, moment: Moment, area: Rect) {
     }
 }
 
-/// A panel slot with its height requirements and the rows given to it so far.
+/// One horizontal band of a view, with its height requirements and the rows given to it so far.
 struct SlotHeight {
     slot: PanelSlot,
     need: HeightRequest,

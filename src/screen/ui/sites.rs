@@ -36,7 +36,7 @@ const WIDTH_FOR_AGE: usize = 70;
 /// From this width, the selected block's details are beside the tree instead of beneath it.
 pub const WIDE: u16 = 170;
 
-/// The column widths and the bar scale of the tree of owners and call sites.
+/// The column widths and the bar scale of the allocation tree.
 struct TreeColumns {
     label: usize,
     bar: usize,

@@ -16,7 +16,7 @@ const SESSION: &str = ":alloc weights 14GiB; restart; host staging 1GiB pinned; 
     pool p keep=all; alloc b 20GiB pool=p; alloc c 6GiB pool=p; free b; sync; pool t kind=torch; \
     alloc x 2GiB pool=t; free x; alloc y 300MiB pool=t; copy staging 重み; alloc big 70GiB\n";
 
-/// Without colour, since there the glyphs carry it all.
+/// Takes a snapshot without colour, where the glyphs alone show every distinction.
 pub(super) fn snapshot(name: &str, app: &App) {
     let plain = Theme { depth: ColourDepth::None, ..TRUE_COLOUR };
     let screens = [(80, 24), (200, 60)]

@@ -19,7 +19,7 @@ const WIDTH_FOR_TWO: u16 = 72;
 /// An owner with a smaller fraction of the height is invisible, and is left out of the legend.
 const LEAST_NAMED: f64 = 0.005;
 
-/// One of the two runs being compared: its track, its owners' colours and the moment to mark.
+/// One of the two runs being compared: its events, its chart colours and the moment to mark.
 #[derive(Clone, Copy)]
 struct RunTimeline<'a> {
     number: usize,

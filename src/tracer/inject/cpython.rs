@@ -135,7 +135,7 @@ pub fn is_free_threaded() -> bool {
     header() > 2 * WORD
 }
 
-/// The address of a type object, which an instance or the hook keeps alive.
+/// The address of a Python type object, which an instance or our Python hook keeps alive.
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PyType(pub usize);

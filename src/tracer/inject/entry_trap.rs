@@ -7,7 +7,8 @@ use super::system::{PROT_EXEC, PROT_READ, PROT_WRITE, protect, symbol_at};
 
 const LENGTH: usize = 16;
 
-/// A function whose entry can be diverted, with the instructions that it began with.
+/// Another library's function whose next call can be diverted by patching in a jump, with the
+/// instructions that it began with.
 pub struct EntryTrap {
     pub function: usize,
     original: [u8; LENGTH],

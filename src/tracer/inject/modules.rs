@@ -22,8 +22,8 @@ use super::system;
 const DEEPEST_MODEL: usize = 32;
 const MOST_MODULES: usize = 200_000;
 
-/// What the hook has found out about `Module._call_impl`, and the objects with which the library
-/// notices that a model was freed.
+/// What our Python hook has found out about `torch.nn.Module._call_impl`, and the objects with
+/// which this library notices that a model was freed.
 #[repr(C)]
 #[derive(Clone)]
 pub struct CallImplInfo {

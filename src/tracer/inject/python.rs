@@ -89,7 +89,7 @@ pub fn running() -> Option<&'static FrameReader> {
     (unsafe { (python.is_finalizing)() } == 0).then_some(python)
 }
 
-/// The address of one of the hook's Python functions, which the hook has made immortal.
+/// The address of a function in our Python hook, which the hook has made immortal.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct HookFunction(usize);

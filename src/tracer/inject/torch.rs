@@ -20,8 +20,8 @@ const FREE_REQUESTED: usize = 1;
 const FREE_COMPLETED: usize = 2;
 const OUT_OF_MEMORY: usize = 7;
 
-/// The byte offsets in PyTorch's `TraceEntry`, which the hook has from the installed version's own
-/// header.
+/// The byte offsets in PyTorch's `TraceEntry`, which our Python hook reads from the installed
+/// version's own header.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct TraceEntryLayout {
@@ -35,8 +35,8 @@ pub struct TraceEntryLayout {
     actions: [usize; TORCH_ACTIONS.len()],
 }
 
-/// The functions and the offset through which the library reads the running autograd node. The hook
-/// has tested them on real nodes.
+/// The functions and the offset through which this library reads the running autograd node. Our
+/// Python hook has tested them on real nodes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AutogradAccess {

@@ -46,8 +46,8 @@ type Allocate = unsafe extern "C-unwind" fn(usize, usize, usize, usize) -> usize
 /// The signature of `BFCAllocator::DeallocateRaw`, whose C++ exceptions pass through.
 type Deallocate = unsafe extern "C-unwind" fn(usize, usize);
 
-/// The methods of XLA's `BFCAllocator` and their vtable slots. The hook has found each by its full
-/// signature, and in the vtable.
+/// The methods of XLA's `BFCAllocator` and their vtable slots. Our Python hook has found each by
+/// its full signature, and in the vtable.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct BfcMethods {

@@ -2,8 +2,8 @@
 
 use super::record::op;
 
-/// Says where one argument of a record comes from. CUPTI passes a function's arguments as a
-/// structure, in which each of those used here has a word of its own.
+/// Says where the tracer reads one argument of a driver call from. CUPTI passes a function's
+/// arguments as a structure, in which each of those used here has a word of its own.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     Fixed(u64),

@@ -22,7 +22,8 @@ unsafe extern "C" {
     fn close(file: c_int) -> c_int;
 }
 
-/// A kind of program that starts others, and so gets the shell's library preloaded.
+/// A kind of program that only starts others: a shell, or a wrapper such as `env`. A library is
+/// preloaded into it that adds our Python hook to the `PYTHONPATH` of each program that it starts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launcher {
     /// A shell must not see the hook's folder in `PYTHONPATH`.

@@ -112,8 +112,8 @@ pub const CU_MEM_ALLOCATION_TYPE_MANAGED: u32 = 2;
 const CALL_WORDS: usize = 19;
 const OP_SHIFT: u32 = 48;
 
-/// One driver call or allocator event, as it passes through the ring. In every field, zero means
-/// absent.
+/// One driver call or allocator event, as it passes through the shared-memory ring buffer. In every
+/// field, zero means absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RawCall {
     /// The time is in nanoseconds of `CLOCK_MONOTONIC`. The order of calls comes from the ring, not
@@ -186,7 +186,8 @@ impl RawCall {
     }
 }
 
-/// A record that tells the supervisor which stack, frame or name a key stands for.
+/// A record by which a traced process tells the tracer which stack, frame or name a numeric key
+/// stands for.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
     pub op: u16,
@@ -203,7 +204,8 @@ impl Definition<'_> {
     }
 }
 
-/// A record that was read from the ring, which is either a call or a definition.
+/// A record that was read from the ring buffer: a call, or the definition of a stack, frame or
+/// name.
 pub enum Decoded<'a> {
     Call(RawCall),
     Definition(Definition<'a>),

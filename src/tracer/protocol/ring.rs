@@ -34,7 +34,7 @@ const HALT: usize = 48;
 /// This word becomes 1 once the process has allocated while it could be halted.
 const ALLOCATES: usize = 64;
 
-/// The point at which a measuring run is to stop itself next. No other run is ever asked to.
+/// The point at which a trial run of `fit` is to stop itself next. No other run is ever asked to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HaltAt {
     Never,

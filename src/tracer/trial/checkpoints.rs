@@ -51,7 +51,7 @@ struct SizeCheck {
     time: Instant,
 }
 
-/// Watches the files that a measuring run has open for writing, to tell whether it is saving a
+/// Watches the files that a trial run of `fit` has open for writing, to tell whether it is saving a
 /// checkpoint.
 #[derive(Default)]
 pub struct CheckpointDetector(HashMap<PathBuf, SizeCheck>);

@@ -39,7 +39,7 @@ const HAS_FATAL_OOM: &str = "ran-out";
 /// The hook keeps this file while an optimizer has yet to step twice.
 const AWAITS_OPTIMIZER: &str = "awaits-optimizer";
 
-/// Receives a measuring run's records, and decides when the run has shown enough.
+/// Receives the records of a trial run of `fit`, and decides when the run has shown enough.
 pub trait TrialObserver {
     fn record(&mut self, records: &[Record]);
     /// `awaits_optimizer` says that the program has an optimizer which has hardly stepped yet.
@@ -48,7 +48,7 @@ pub trait TrialObserver {
     fn wait_for(&mut self, saving: &Path);
 }
 
-/// The reason why a measuring run ended.
+/// The reason why a trial run of `fit` ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TrialEnd {
     Exited(ExitStatus),
@@ -59,7 +59,7 @@ pub enum TrialEnd {
     Interrupted(i32),
 }
 
-/// One measuring run of `fit`: a traced program that is killed once it has shown its peak memory.
+/// One trial run of `fit`: a traced program that is killed once it has shown its peak memory.
 pub struct Trial {
     program: Child,
     /// The watchdog acts when its input closes, which only our death causes.

@@ -26,7 +26,7 @@ const BETWEEN_FILES: Duration = Duration::from_secs(2);
 const TRAINING: Duration = Duration::from_secs(5);
 const LIST_EVERY: Duration = Duration::from_millis(50);
 
-/// How far one step towards killing a measuring run has got.
+/// The result of one attempt to kill a trial run of `fit`: it has ended, or it must be waited for.
 #[derive(PartialEq)]
 pub enum TerminationStep {
     Ended,
@@ -36,7 +36,7 @@ pub enum TerminationStep {
     Saving,
 }
 
-/// Waits for a safe moment to kill a measuring run, and then kills all its processes.
+/// Waits for a safe moment to kill a trial run of `fit`, and then kills all its processes.
 pub struct Terminator {
     tree: ProcessTree,
     saves: CheckpointDetector,

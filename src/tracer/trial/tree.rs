@@ -11,7 +11,7 @@ use procfs::process::{Process, Stat, all_processes};
 /// This Python process removes the shared memory of those that have died, and then ends by itself.
 const RESOURCE_TRACKER: &str = "multiprocessing.resource_tracker";
 
-/// The live processes that belong to a measuring run, which are stopped and killed together.
+/// The live processes that belong to a trial run of `fit`, which are stopped and killed together.
 pub struct ProcessTree {
     group: i32,
     /// Each member is a PID and a start time, and a parent comes before its children.

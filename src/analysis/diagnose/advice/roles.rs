@@ -11,7 +11,8 @@ use crate::query::{MemorySavingTechniques, StackPurpose, stack_purpose};
 const SAVED_SHARE: f64 = 0.15;
 const MIN_SAVED: usize = 8;
 
-/// A PyTorch training program at the moment of its OOM, with its phase and the roles of its blocks.
+/// A PyTorch training program at the moment of its OOM: its phase, and what each block is for, such
+/// as a gradient or an activation.
 struct TrainingAtOom<'a> {
     case: &'a OomCase<'a>,
     moment: Moment<'a>,

@@ -41,8 +41,8 @@ const MORE_THAN_ANY_LAYERS: usize = 150;
 const MAX_STACKS: usize = 128;
 const MAX_SINGLE_BLOCKS: usize = 8;
 
-/// A possible leak: the live blocks that one stack allocated over several rounds of a loop, or one
-/// block that each round replaces with a larger one.
+/// A possible leak: the live blocks that one stack allocated over several iterations of a loop, or
+/// one block that each iteration replaces with a larger one.
 pub struct LeakCandidate<'a> {
     /// The live blocks, oldest first.
     pub blocks: Vec<Alive<'a>>,
@@ -104,7 +104,7 @@ fn released_before(track: &Track, candidate: &LeakCandidate) -> usize {
     counts.max().unwrap_or(0).unsigned_abs()
 }
 
-/// The search of one track for leaks of one kind of memory.
+/// Searches one process's allocations for leaks of device, pinned or host memory.
 pub struct LeakFinder<'a> {
     pub rounds: LoopRounds<'a>,
     pub memory: &'a MemoryMetric,

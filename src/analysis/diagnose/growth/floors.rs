@@ -72,7 +72,7 @@ pub fn trend_ranges(whole: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     [whole, second_half].into_iter()
 }
 
-/// One size for each kind of memory, in the order of `MEMORIES`.
+/// One size each for device, pinned and host memory, in the order of `MEMORIES`.
 type BytesPerMemory = [Bytes; MEMORIES.len()];
 
 /// Returns one of the equal slices of a range of events.
@@ -81,10 +81,11 @@ fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
     whole.start + part.start as u64..whole.start + part.end as u64
 }
 
-/// A range of events, with the floor of each of its slices.
+/// A range of events, with the lowest memory usage in each of its equal slices.
 type RangeFloors = (Range<EventId>, Vec<BytesPerMemory>);
 
-/// A cache of a track's floors (its lowest usage over ranges of events), reused as the track grows.
+/// A cache of the lowest memory usage over ranges of events, reused as more events arrive. A rise
+/// in these minima shows growth that passing peaks would hide.
 #[derive(Default)]
 struct FloorCache {
     revision: Revision,
@@ -195,7 +196,7 @@ fn blaming<K>(memory: &MemoryMetric, rise: Bytes, site: Site, pile: &OwnerTotal<
     Finding { site: Some(site.to_string()), ..finding(memory, rise, &blame) }
 }
 
-/// The objects that were made after a warm-up, and are still alive.
+/// The allocations that were made after a warm-up and are still live, which may be leaks.
 #[derive(Default)]
 struct SurvivingObjects {
     sites: OwnerRanking<OwnerKey>,
@@ -238,7 +239,8 @@ impl SurvivingObjects {
     }
 }
 
-/// Finds growth in a script. Asking again at a later moment costs only the events in between.
+/// Finds memory growth in a running sandbox script. Asking again later costs only the events in
+/// between.
 #[derive(Default)]
 pub struct GrowthIndex {
     floors: FloorCache,

@@ -8,7 +8,7 @@ pub const SMALLEST_RISE: Bytes = Bytes::mib(4);
 /// The most events that one search may read, so that it is quick enough for the screen.
 pub const LONGEST_SCAN: usize = 100_000;
 
-/// One kind of memory that can grow, and how its size is read.
+/// A kind of memory that is checked for growth (device, pinned or host), and how its size is read.
 pub struct MemoryMetric {
     pub name: MemoryKind,
     /// The start of a finding's sentence, such as "Pinned host".

@@ -8,8 +8,8 @@ use gpumem_core::store::Track;
 use super::memory::LONGEST_SCAN;
 use crate::query::{StackPurpose, TrackAnalysis, stack_purpose};
 
-/// Divides a track's allocations into rounds of the program's loop, using the phase of each
-/// allocation.
+/// Decides whether two allocations belong to different iterations of the program's loop, using the
+/// training phase of each.
 pub struct LoopRounds<'a> {
     pub track: &'a Track,
     pub analysis: &'a TrackAnalysis,

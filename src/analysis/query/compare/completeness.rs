@@ -15,8 +15,8 @@ const NEARLY_EMPTY: f64 = 0.01;
 
 /// A reason why a run's real peak memory may be higher than the recorded one.
 ///
-/// The variants are in order of precedence. The regression gate can excuse the last four if the old
-/// run has them too.
+/// The variants are in order of precedence. The check for a memory regression can excuse the last
+/// four if the old run has them too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum IncompleteReason {

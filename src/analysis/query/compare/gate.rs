@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::devices::{DevicePeak, counterparts};
 use super::{IncompleteReason, PeakComparison, RunPeak};
 
-/// How far peak memory may rise before the regression gate fails: a size, or a percentage of the
-/// old peak.
+/// How far peak memory may rise before `compare` reports a regression: a size, or a percentage of
+/// the old peak.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AllowedIncrease {
     Size(Bytes),

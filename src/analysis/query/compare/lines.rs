@@ -23,11 +23,12 @@ struct LineFingerprint<'a> {
     largest: Bytes,
 }
 
-/// The fingerprint of every line under which something was allocated, keyed by file and function,
-/// and then by line number.
+/// A summary of the allocations under each source line, keyed by file and function, and then by
+/// line number. It is used to match lines between two versions of a program.
 type LinesByFunction<'a> = BTreeMap<(&'a str, &'a str), BTreeMap<u32, LineFingerprint<'a>>>;
 
-/// A line's number with its fingerprint.
+/// A source line's number, with the summary of its allocations by which it is recognised in another
+/// version of the program.
 type NumberedLine<'a> = (&'a u32, &'a LineFingerprint<'a>);
 
 fn functions(track: &Track) -> LinesByFunction<'_> {

@@ -57,8 +57,8 @@ pub struct RunPeak {
     pub stage: Option<LoopStage>,
 }
 
-/// How one owner's memory differs between two runs: the bytes that its blocks requested at the old
-/// peak and at the new one.
+/// How the memory of one group of blocks, such as a call site's, differs between two runs: the
+/// bytes requested at the old peak and at the new one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct OwnerChange {
     pub owner: String,
@@ -118,7 +118,7 @@ fn without_layer_numbers(module: &str) -> String {
     module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part }).join(".")
 }
 
-/// The name of each owner at a run's peak, with the bytes that its blocks requested.
+/// The name of each group of blocks at a run's peak, such as a call site, with its requested bytes.
 type OwnerSizes = Vec<(String, Bytes)>;
 
 fn owners(track: &Track, (side, analysis): &(RunPeak, TrackAnalysis), by: Grouping) -> OwnerSizes {

@@ -23,7 +23,7 @@ pub fn file_name(path: &str) -> &str {
 }
 
 /// The file, line and function of a stack frame. It holds text rather than interned symbols, so
-/// that frames from two tracks can be compared.
+/// that frames from two processes can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceLocation<'a> {
     pub file: &'a str,

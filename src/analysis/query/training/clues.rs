@@ -50,7 +50,7 @@ pub struct StackClue {
     pub code: AllocatingCode,
 }
 
-/// What one stack frame adds to the `StackClue` of its callers.
+/// What one stack frame reveals about an allocation's purpose, beyond what its callers reveal.
 #[derive(Clone, Copy)]
 enum FrameClue {
     Nothing,
@@ -148,7 +148,7 @@ impl StackClue {
     }
 }
 
-/// The `StackClue` of every stack in a track, indexed by `StackId`.
+/// What each of a process's call stacks reveals about its allocations, indexed by `StackId`.
 pub struct StackClues(Vec<StackClue>);
 
 impl StackClues {

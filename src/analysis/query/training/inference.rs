@@ -8,8 +8,8 @@ use super::evidence::RoleEvidence;
 use super::passes::TrainingPass;
 use super::requests::TensorRequest;
 
-/// A PyTorch run while its roles are inferred: its allocation requests, the passes that they are
-/// split into, and the evidence that each block has so far.
+/// The state of inferring what each block of a PyTorch run is for, such as a gradient: the
+/// allocation requests, the passes that they are split into, and the evidence so far.
 pub struct RoleInference<'a> {
     pub requests: &'a [TensorRequest],
     pub passes: &'a [TrainingPass],

@@ -29,7 +29,7 @@ use self::requests::{TensorRequest, TensorRequests};
 use self::sizes::SizeCounts;
 
 /// The reason why roles (parameter, gradient, activation and so on) could not be inferred for a
-/// track's blocks.
+/// process's blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum NoRolesReason {
     #[strum(to_string = "they are inferred for PyTorch's tensors, and none was seen")]
@@ -49,7 +49,7 @@ struct StageStart {
 }
 
 /// The structure that was inferred for a PyTorch run: where each phase of each iteration begins,
-/// and the evidence for each block's role.
+/// and the evidence for what each block is, such as a gradient.
 pub struct TrainingAnalysis {
     /// The evidence for each block, indexed by the event that allocated it.
     evidence: EventMap<RoleEvidence>,

@@ -33,7 +33,7 @@ impl TensorRequest {
     }
 }
 
-/// All of a track's requests to PyTorch's caching allocator.
+/// All of one process's requests to PyTorch's caching allocator on one GPU.
 #[derive(Default)]
 pub struct TensorRequests {
     /// The requests that the history records, in order.

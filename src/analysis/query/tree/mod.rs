@@ -25,7 +25,8 @@ pub enum RowState {
     Leaf,
 }
 
-/// One visible row of the allocation tree: an owner, a call site or a block, with its totals.
+/// One visible row of the allocation tree, with its totals: a group such as a module or a pool, a
+/// call site, or a block.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TreeRow {
     /// Identifies the row at every moment, so that it stays expanded and selected while the cursor

@@ -21,7 +21,7 @@ pub struct TreeMoment<'a> {
     pub other_processes: &'a [OtherProcess],
 }
 
-/// Identifies a block across tracks, by its track and the event that allocated it.
+/// Identifies a block across processes and GPUs, by its `Track` and the event that allocated it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TreeBlockId {
     pub track: usize,
@@ -39,8 +39,8 @@ pub enum TreeOrder {
     Name,
 }
 
-/// Which stack frames the allocation tree shows between an owner and its blocks, and in which
-/// order.
+/// Which stack frames the allocation tree shows between a top-level row and its blocks, and in
+/// which order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 pub enum FrameOrder {
     #[default]

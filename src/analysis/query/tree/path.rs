@@ -9,8 +9,8 @@ use crate::query::frames::{CodeKind, SourceLocation, classified_frames};
 use crate::query::owner::{Grouping, Owner};
 use crate::query::site::Site;
 
-/// One level in a block's path through the allocation tree: its owner, its allocation site, a stack
-/// frame or an operation.
+/// One level in a block's path through the allocation tree: its top-level group, its call site, a
+/// stack frame or an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PathElement<'a> {
     Owner(Owner<'a>),

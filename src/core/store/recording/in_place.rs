@@ -20,7 +20,7 @@ use crate::model::{EventId, Record, RecordEntry};
 use crate::store::history::History;
 use crate::store::track::{StoredAt, Track};
 
-/// Why a file is not read in place.
+/// Why a recording cannot be read selectively through its index.
 pub(super) enum InPlaceError {
     /// The file is small, of another kind or version, or damaged, so it must be read from its
     /// start.
@@ -43,7 +43,8 @@ pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Optio
     }
 }
 
-/// A request to read only one track, and to keep the events around the `viewed` positions too.
+/// A request to read only one `Track` of a recording, and to keep the events around the `viewed`
+/// positions too.
 #[derive(Clone, Copy)]
 pub(super) struct Focus<'a> {
     track: u32,
@@ -93,7 +94,7 @@ impl StoredAt {
     }
 }
 
-/// A recording with its index, and the history that is being read from it in place.
+/// A long recording with its index, and the history that is being read from selected parts of it.
 pub(super) struct IndexedFile<F> {
     file: F,
     index: Index,

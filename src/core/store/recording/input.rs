@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-/// A reader that buffers exactly one header or frame, and keeps a partial one until more arrives.
+/// A reader that buffers exactly one header or frame (a checksummed batch of records) of a
+/// recording, and keeps a partial one until more arrives.
 pub struct InputBuffer<R> {
     source: R,
     buffered: Vec<u8>,

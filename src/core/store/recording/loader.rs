@@ -9,7 +9,8 @@ use super::summary::{Checkpoint, Summary};
 use crate::model::{Change, Event, RecordEntry, text};
 use crate::store::track::Track;
 
-/// Decides for each event of one track in a file whether it is loaded or goes into an evicted page.
+/// Decides for each event of a long `Track` in a recording whether it is loaded into memory or only
+/// summarised.
 pub struct PageLoader {
     windows: Vec<Range<u64>>,
     /// The fewest events in one evicted page.

@@ -9,7 +9,8 @@ use super::summary::Summary;
 use crate::model::EventId;
 use crate::store::retention::Landmarks;
 
-/// Which tracks to decode, skip and resume in one stretch of a file that is read in place.
+/// Which `Track`s to decode, skip and resume in one stretch of a recording, which is the events
+/// between two rounds of checkpoints.
 #[derive(Default)]
 pub struct StretchPlan {
     /// The tracks whose events are decoded.

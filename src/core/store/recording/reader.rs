@@ -10,7 +10,7 @@ use super::v2::decoder::{Decoded, Decoder, UnknownCounts};
 use super::v2::frame::{self, FrameKind, NextFrame};
 use crate::model::Record;
 
-/// The format version of the file being read, with its decoder.
+/// The format version of the recording being read, with its decoder.
 enum Version {
     /// The header has yet to come.
     Unread,
@@ -18,7 +18,8 @@ enum Version {
     Two(Box<Decoder>),
 }
 
-/// The result of an attempt to read one frame.
+/// The result of an attempt to read a recording's next frame, which is a checksummed batch of
+/// records.
 #[derive(Clone, Copy)]
 pub(super) enum Advance {
     Frame,

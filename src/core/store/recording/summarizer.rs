@@ -11,13 +11,15 @@ use crate::store::retention::FAILURES_KEPT;
 use crate::store::tallies::Tallies;
 use crate::store::unknown_ranges::UnknownRanges;
 
-/// The latest version of an object or pool, and the index of the event that set it.
+/// The latest version of an allocation, other object or pool, and the index of the event that set
+/// it.
 struct Latest<T> {
     index: usize,
     value: T,
 }
 
-/// Folds one track's entries, so that it can summarise the latest and give a checkpoint after any.
+/// Follows the events of one process on one GPU, holding only what is live. It produces the
+/// summaries and checkpoints with which a recording's reader can skip events and resume after them.
 #[derive(Default)]
 pub struct Summarizer {
     /// How many events the track has had.

@@ -5,7 +5,8 @@ use crate::model::{
 };
 use crate::store::track::Track;
 
-/// The count, the times, the range of the totals and the failures of consecutive events of a track.
+/// What a reader needs in order to skip consecutive events of a recording: their count, times and
+/// OOMs, and the range of their memory totals.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     /// The number of the stretch that holds the events.
@@ -21,7 +22,8 @@ pub struct Summary {
     pub kept_failures: Vec<(Time, Oom)>,
 }
 
-/// A track's live objects, pools, annotations and counters at the end of a stretch.
+/// The full state of one process on one GPU (live objects, pools, tensor details and counters),
+/// from which a recording's reader can resume after skipping events.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Checkpoint {
     pub time: Time,

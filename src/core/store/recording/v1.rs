@@ -22,8 +22,8 @@ use crate::store::stacks::StackInterner;
 /// The size of a frame's header, which has the payload's length and its CRC-32.
 pub const FRAME_HEADER: usize = 8;
 
-/// A version 1 record. It is encoded by postcard, which stores variants by position. The rare
-/// records with many fields hold JSON.
+/// A record in a version 1 recording. It is encoded by postcard, which stores variants by position.
+/// The rare records with many fields hold JSON.
 #[derive(Deserialize)]
 enum Stored<'a> {
     /// The records that follow belong to this track.
@@ -52,7 +52,8 @@ enum Stored<'a> {
     Exit(i32),
 }
 
-/// The state needed to turn one track's lists of stack frames into a prefix tree.
+/// The state needed to turn a version 1 recording's lists of stack frames into a prefix tree, for
+/// one process on one GPU.
 #[derive(Default)]
 struct TrackStacks {
     /// For each symbol, the language of a file of that name.
@@ -69,7 +70,7 @@ impl TrackStacks {
     }
 }
 
-/// Turns the frames of a version 1 recording into records.
+/// Decodes the bytes of a version 1 recording into `Record`s.
 #[derive(Default)]
 pub struct Decoder {
     tracks: FastMap<u32, TrackStacks>,

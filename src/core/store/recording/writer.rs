@@ -18,7 +18,8 @@ use crate::model::{Bytes, Record, RecordEntry, Time};
 /// a CPU cache.
 const FRAME_TARGET: usize = 1 << 16;
 
-/// How many events lie between two summaries, and between two rounds of checkpoints.
+/// How many events a recording's writer puts between two summaries, and between two rounds of
+/// checkpoints.
 #[derive(Clone, Copy)]
 pub(super) struct Spacing {
     pub summary: u64,
@@ -33,7 +34,7 @@ impl Spacing {
     const USUAL: Self = Self { summary: Summary::MOST_EVENTS, min_stretch: 16_384, per_member: 64 };
 }
 
-/// The output of a writer, with the frames that are not yet written and the index of all frames.
+/// The destination of a recording, with the bytes that are not yet written and the index so far.
 struct FrameOutput<W> {
     output: W,
     unwritten: Vec<u8>,
@@ -78,8 +79,9 @@ impl<W: Write> FrameOutput<W> {
     }
 }
 
-/// Writes records to a recording. Its memory is that of what is alive in the tracks, and of the index.
-/// After an error it must not be used again. Without `finish`, what it has flushed reads as a cut file.
+/// Writes records to a recording, holding in memory only the live objects and the index. After an
+/// error it must not be used again. Without `finish`, what it has flushed reads as a truncated
+/// file.
 pub struct Writer<W: Write> {
     frames: FrameOutput<W>,
     tables: Payload,

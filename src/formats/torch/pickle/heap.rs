@@ -18,7 +18,7 @@ const ITEMS_PER_CONTAINER: usize = 6;
 /// No dict that we read has more keys, so a search stops here.
 const MAX_KEYS: usize = 64;
 
-/// The compact value that replaces a container, or `None` if the container is left as it is.
+/// The compact value that replaces a pickled list or dict, or `None` if that is left as it is.
 pub type Condensed = Result<Option<PickleValue>>;
 
 /// A hook that replaces dicts and lists by compact values while a pickle is parsed.

@@ -13,7 +13,7 @@ fn llama() -> App {
     opened(fixture_history("traces/llama-batch-21.rec.gz"))
 }
 
-/// Each row at this depth as its label and its size or change.
+/// Returns each row at this depth as its label and its size or change.
 fn rows(app: &App, depth: usize) -> Vec<String> {
     let at_depth = app.tree.rows().iter().filter(|row| row.depth == depth);
     at_depth.map(|row| format!("{} {}", row.label, row.now.format_change(row.before))).collect()

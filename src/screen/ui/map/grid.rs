@@ -35,7 +35,7 @@ const SHORTEST_LABELLED: f64 = 2.0;
 /// the others.
 const MOST_POINTED_AT: usize = 12;
 
-/// Draws the rows of the map's picture, and remembers which pieces it has already labelled.
+/// Draws the rows of the address map, and remembers which address ranges it has already labelled.
 struct MapPainter<'a> {
     app: &'a App,
     moment: Moment<'a>,

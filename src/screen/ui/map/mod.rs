@@ -32,7 +32,7 @@ pub(super) fn is_highlighted(app: &App, object: &Object, moment: Moment) -> bool
         || (app.shows_changes() && app.map.changed.contains(&object.id))
 }
 
-/// Chooses the colour and shade of each piece of the address layout.
+/// Chooses the colour and shade of each address range in the address map.
 #[derive(Clone, Copy)]
 struct MapColours<'a> {
     layout: &'a AddressLayout,

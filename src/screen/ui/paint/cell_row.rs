@@ -11,7 +11,7 @@ use super::rasterizer::{ChartCell, Rasterizer};
 use crate::ui::canvas::{StyledLine, StyledText, join_caption, styled};
 use crate::ui::theme::{LabelStyle, TextStyle};
 
-/// What one cell of a chart's row holds: fills, or part of a label.
+/// What one terminal cell of a chart's row holds: coloured areas, or part of a label.
 #[derive(Clone)]
 enum CellContent {
     Painted(ChartCell),

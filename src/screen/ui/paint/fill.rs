@@ -3,8 +3,8 @@
 use gpumem_analysis::query::{BANDS, OwnerBand, OwnerBands, SliceOwner};
 use gpumem_core::model::{EventId, ObjectKind, Phase, UsageCategory};
 
-/// What an area of a chart stands for, such as an owner's used memory or idle memory. The theme
-/// maps it to a colour or a pattern.
+/// What an area of a chart stands for, such as one call site's used memory or idle memory. The
+/// theme maps it to a colour or a pattern.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FillKind {
     #[default]
@@ -32,7 +32,8 @@ pub enum FillKind {
     Phase(Phase),
 }
 
-/// A lighter or darker variant of a fill's colour.
+/// A lighter or darker variant of a chart area's colour, which tells neighbours apart or highlights
+/// the selection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Shade {
     #[default]
@@ -57,7 +58,7 @@ pub struct Fill {
     pub shade: Shade,
 }
 
-/// A broad group of fill kinds, such as used or idle. An edge between two classes marks a total, so
+/// A broad group of chart areas, such as used or idle. An edge between two groups marks a total, so
 /// it is the one kept when a cell contains several edges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FillClass {

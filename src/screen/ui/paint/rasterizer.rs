@@ -12,7 +12,8 @@ use super::fill::{Fill, FillClass, FillKind};
 /// A smaller fraction of a cell than this is floating-point error.
 const EPSILON: f64 = 1e-13;
 
-/// One terminal cell of a chart or bar: up to two fills, and where the edge between them lies.
+/// One terminal cell of a chart or bar: up to two colours or patterns, and where the edge between
+/// them lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ChartCell {
     /// The fill on the left, or at the bottom.
@@ -38,7 +39,7 @@ impl ChartCell {
     }
 }
 
-/// The fraction of one cell that a fill covers, and where in the cell it lies.
+/// The fraction of one terminal cell that a coloured area covers, and where in the cell it lies.
 #[derive(Clone, Copy)]
 struct CellPortion {
     fill: Fill,
@@ -53,8 +54,8 @@ impl CellPortion {
     }
 }
 
-/// Accumulates coloured ranges over a row or a column of cells, and then reduces each cell to two
-/// fills. Ranges are measured in cells, and may be fractional.
+/// Accumulates coloured ranges over a row or a column of terminal cells, and then reduces each cell
+/// to two colours. Ranges are measured in cells, and may be fractional.
 pub struct Rasterizer {
     cells: Vec<Vec<CellPortion>>,
     is_vertical: bool,

@@ -13,7 +13,7 @@ use crate::ui::paint::{FillClass, FillKind, Shade, hue};
 use crate::ui::*;
 
 const EIGHTH: f64 = 0.125;
-/// For sums of floating-point numbers.
+/// This tolerance allows for rounding in sums of floating-point numbers.
 const SLACK: f64 = 1e-6;
 
 pub fn all_stuffs() -> impl Iterator<Item = FillKind> {
@@ -37,7 +37,7 @@ fn stuff_of(colour: Color) -> FillKind {
 fn eighths(cell: &Cell) -> [FillKind; 8] {
     let glyph = cell.symbol().chars().next().unwrap();
     let place = |partials: &str| partials.chars().position(|c| c == glyph).map(|at| at + 1);
-    // A ceiling's line is an eighth block too, in a colour that no stuff has.
+    // A ceiling's line is an eighth block too, in a colour that no fill has.
     let is_line = cell.fg != Color::Reset && stuff_of(cell.fg) == FillKind::Nothing;
     let filled = place("▏▎▍▌▋▊▉").or(place("▁▂▃▄▅▆▇")).filter(|_| !is_line).unwrap_or(0);
     let (mut front, mut back) = (stuff_of(cell.fg), stuff_of(cell.bg));
@@ -55,7 +55,7 @@ fn length(seen: &[FillKind], counts: impl Fn(FillKind) -> bool) -> f64 {
     seen.iter().filter(|&&stuff| counts(stuff)).count() as f64 * EIGHTH
 }
 
-/// `truth` is each stuff with its length in cells, in order. Every edge must be within a cell. That
+/// `truth` is each fill with its length in cells, in order. Every edge must be within a cell. That
 /// of a total must be within an eighth, unless its cell has to hold another such edge too.
 fn assert_stack(seen: &[FillKind], truth: &[(FillKind, f64)], screen: &str) {
     let truth: Vec<_> = truth.iter().filter(|(_, length)| *length > 0.0).collect();
@@ -76,7 +76,8 @@ fn assert_stack(seen: &[FillKind], truth: &[(FillKind, f64)], screen: &str) {
     }
 }
 
-/// On a GPU of 16 GiB. Sizes run from bytes to gigabytes, and each block may be freed later.
+/// Generates scripts for a 16 GiB GPU. Sizes run from bytes to gigabytes, and each block may be
+/// freed later.
 fn sandbox() -> impl Strategy<Value = String> {
     let block = (9u32..31, 0.0f64..1.0, any::<bool>(), prop::bool::weighted(0.3));
     (prop::collection::vec(block, 1..7), any::<bool>()).prop_map(|(blocks, has_neighbour)| {
@@ -98,14 +99,14 @@ fn sandbox() -> impl Strategy<Value = String> {
 fn played(script: &str) -> HeadlessApp {
     let mut explorer = explorer(|_| {});
     press(&mut explorer, script);
-    // What is lit has its label in no stuff's colour.
+    // A highlighted block's label is not in any fill's colour, so wait for the highlight to end.
     while explorer.app.playback.is_flashing() {
         explorer.send(crate::app::AppMessage::Tick);
     }
     explorer
 }
 
-/// From the objects themselves, not from the queries that the pictures use.
+/// Computes each area's length in cells from the live objects, independently of the drawing code.
 fn gpu_at(app: &App, position: EventId, cells_per_byte: f64) -> Vec<(FillKind, f64)> {
     let track = app.track().unwrap();
     let live_set = track.seek(position);

@@ -194,7 +194,7 @@ fn the_overview_tells_of_a_setting_that_does_better_without_being_asked() {
     assert_has(&screen_text(&app, 80, 24), &["Tried: expandable_segments:True saves"]);
 }
 
-/// Its trial would hold up the screen, so it comes with the what-if.
+/// Replaying a long history would block the screen, so that advice waits for the what-if's job.
 #[test]
 fn a_long_history_gets_its_tried_advice_from_the_what_if() {
     let mut run = TorchRun::under(gpumem_core::model::Bytes::mib(100));

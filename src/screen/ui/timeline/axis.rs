@@ -8,7 +8,7 @@ use gpumem_core::store::Track;
 
 use crate::app::App;
 
-/// What the timeline's horizontal axis counts: steps, events or clock time.
+/// What the timeline's horizontal axis counts: sandbox commands, events or clock time.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum AxisUnit {

@@ -12,7 +12,7 @@ use crate::ui::paint::{CellRow, ChartCell, FillKind, Shade};
 use crate::ui::steps::shown_number;
 use crate::ui::theme::{LabelStyle, TextStyle};
 
-/// Room for a tick's label, with a gap after it.
+/// This many columns fit a tick's label, with a gap after it.
 const COLUMNS_PER_TICK: usize = 9;
 const MILLION: u64 = 1_000_000;
 /// A step needs this many columns to have its own label.

@@ -11,7 +11,7 @@ use crate::ui::canvas::StyledLine;
 use crate::ui::paint::{CellRow, Fill, FillKind, Rasterizer, Shade};
 use crate::ui::theme::{LabelStyle, TextStyle};
 
-/// The fills and sizes stacked in one column of a chart, from the bottom up.
+/// The colours and sizes stacked in one column of a chart, from the bottom up.
 pub type ColumnLayers = Vec<(Fill, Bytes)>;
 
 pub fn layers(stack: &StackedColumn, shade: Shade) -> ColumnLayers {

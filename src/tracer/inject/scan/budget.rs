@@ -11,7 +11,7 @@ const MOST_BYTES: u64 = 128 << 20;
 /// The clock is read once in so many cheap steps.
 const STEPS_PER_READING: u32 = 256;
 
-/// The time and the host memory that a heap scan has left.
+/// The time and the host memory that a scan of the Python heap has left.
 pub struct ScanBudget {
     /// The start and the deadline are in nanoseconds of `CLOCK_MONOTONIC`.
     began: u64,

@@ -12,7 +12,7 @@ const BYTES_PER_BUFFER: usize = 512;
 /// Each text exists in the row and twice as JSON.
 const COPIES_OF_TEXT: usize = 3;
 
-/// An array's name and what holds it, as in the supervisor's `LiveArray`. An empty field is
+/// A GPU array's name and what keeps it alive, as in the tracer's `LiveArray`. An empty field is
 /// unknown.
 #[derive(Clone, Default)]
 pub struct ArrayInfo {

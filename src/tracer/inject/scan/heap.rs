@@ -21,8 +21,8 @@ const BYTES_PER_OBJECT: usize = 24;
 const LONGEST_CLIMB: usize = 8;
 const NOWHERE: u32 = u32::MAX;
 
-/// The heads of the collector's circular lists, the youngest first, and then zeros. The hook has
-/// checked them. All are zero where the lists cannot be read.
+/// The heads of the circular lists of Python's garbage collector, the youngest first, and then
+/// zeros. Our Python hook has checked them. All are zero where the lists cannot be read.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct GcLists(pub [usize; 4]);

@@ -30,7 +30,8 @@ const SORTING_ENDS: Duration = Duration::from_millis(240);
 const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
 
-/// The state of one heap scan: its request, its budget and the buffers that it has found.
+/// The state of one scan of the Python heap: its request, its budget and the GPU buffers that it
+/// has found.
 struct ScanState<'a> {
     request: &'a ScanRequest,
     budget: ScanBudget,

@@ -34,7 +34,8 @@ struct PathNode {
     depth: u8,
 }
 
-/// A container that is yet to be read, with the position at which reading goes on.
+/// A Python container that the search from the program's variables has yet to finish reading, with
+/// the position at which to resume.
 struct Cursor {
     node: usize,
     position: isize,

@@ -22,7 +22,7 @@ pub fn unchanged<S: Stored<M> + DeserializeOwned, M>(json: &str) -> Option<M> {
     serde_json::from_str::<S>(json).ok().map(convert)
 }
 
-/// A track's metadata as version 1 stores it.
+/// The metadata of a process and its GPU, as a version 1 recording stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct TrackInfo {
@@ -48,7 +48,7 @@ pub fn track_info(json: &str) -> Option<model::TrackInfo> {
     })
 }
 
-/// A pool as version 1 stores it.
+/// A memory pool, as a version 1 recording stores it.
 #[derive(Deserialize)]
 struct Pool {
     kind: Option<String>,
@@ -63,7 +63,7 @@ pub fn pool(json: &str) -> Option<model::Pool> {
     Some(model::Pool { kind: coded(POOL_KINDS, stored.kind)?, tuning, ..rest })
 }
 
-/// An allocator's limit as version 1 stores it.
+/// An allocator's memory limit, as a version 1 recording stores it.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Limit {
@@ -73,7 +73,7 @@ enum Limit {
     Unrecorded,
 }
 
-/// An allocator's state at an OOM as version 1 stores it.
+/// An allocator's state at an OOM, as a version 1 recording stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct AllocatorState {
@@ -99,7 +99,7 @@ fn allocator_state(stored: AllocatorState) -> Option<model::AllocatorState> {
     })
 }
 
-/// An out-of-memory error as version 1 stores it.
+/// An out-of-memory error, as a version 1 recording stores it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Oom {
@@ -124,7 +124,7 @@ pub fn oom(json: &str) -> Option<model::Oom> {
     })
 }
 
-/// The names under which version 1 stores a step's outcome.
+/// How a sandbox command ended, as a version 1 recording stores it.
 #[derive(Deserialize)]
 #[serde(remote = "model::StepOutcome", rename_all = "kebab-case")]
 enum Outcome {
@@ -135,7 +135,7 @@ enum Outcome {
     Error(String),
 }
 
-/// A sandbox step as version 1 stores it.
+/// A sandbox command and its result, as a version 1 recording stores them.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Step {

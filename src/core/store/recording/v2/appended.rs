@@ -9,7 +9,8 @@ use super::codes::{Coded, OptionalCode};
 use super::stored::{Codes, Stored, stored_struct};
 use crate::model::{self, Bytes, ObjectId, Time};
 
-/// The kernel or stream-ordered free that a command queued, which follows its `Step`.
+/// The on-disk form of the kernel or stream-ordered free that a sandbox command queued. It is
+/// appended to the `Step` record.
 #[derive(Serialize, Deserialize)]
 pub struct Queued {
     stream: u16,
@@ -41,7 +42,8 @@ impl Queued {
     }
 }
 
-/// The user and the command of each process, in order, which follow a `GpuInventory`.
+/// The on-disk form of each process's user and command, in order. It is appended to the
+/// `GpuInventory` record.
 #[derive(Serialize, Deserialize)]
 pub struct Identities(Vec<(Option<String>, Option<String>)>);
 
@@ -62,7 +64,8 @@ impl Identities {
     }
 }
 
-/// NVML's identifiers for a track's GPU and process, which follow its `TrackInfo`.
+/// The on-disk form of NVML's identifiers for a GPU and a process. It is appended to the
+/// `TrackInfo` record.
 #[derive(Serialize, Deserialize)]
 pub struct NvmlNames {
     device_uuid: Option<String>,
@@ -81,8 +84,8 @@ impl NvmlNames {
     }
 }
 
-/// The memory of other processes, and a limit's source, size and shared part. They follow a
-/// `Sample`.
+/// The on-disk form of other processes' memory, and of a memory limit's source, size and shared
+/// part. It is appended to the `Sample` record.
 #[derive(Serialize, Deserialize)]
 pub struct Sharing {
     others: Option<u64>,
@@ -106,7 +109,8 @@ impl Sharing {
 }
 
 stored_struct! {
-    /// One of the list of XLA temporaries that follows an `Oom`.
+    /// The on-disk form of an intermediate value of an XLA-compiled function. A list of them is
+    /// appended to the `Oom` record.
     struct XlaTemporary {
         size: u64,
         shape: Box<[u64]>,
@@ -117,7 +121,8 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The circumstances of an OOM, which follow its temporaries.
+    /// The on-disk form of an OOM's stream, private pool and other context. It is appended to the
+    /// `Oom` record, after the XLA temporaries.
     struct OomCircumstances {
         stream: Option<u16>,
         private_pool: u32,

@@ -9,7 +9,7 @@ use crate::model::{
     Provenance, RequestedResource, Role, SuggestedSetting, TimeCoverage, TrackSource,
 };
 
-/// An enum whose values each have a frozen byte.
+/// An enum that a recording stores as one byte. A value's byte never changes between releases.
 pub trait Coded: Sized {
     fn code(self) -> u8;
     fn of_code(code: u8) -> Option<Self>;
@@ -94,7 +94,8 @@ codes! { CommandVerb or Unknown:
     Copy = 23, Other = 24, Limit = 25, Restart = 26, Expect = 27, WorkerDied = 28
 }
 
-/// The code of an enum that may be absent. A code from a later release reads as absent.
+/// The byte that a recording stores for an optional enum. A byte from a later release reads as
+/// absent.
 #[derive(Default, Serialize, Deserialize)]
 pub struct OptionalCode(Option<u8>);
 

@@ -16,7 +16,7 @@ use crate::store::recording::summary::{Checkpoint, Summary};
 /// damage, which must not cost unbounded memory.
 const MAX_LOST_NAMES: u64 = 1 << 20;
 
-/// The records, summaries and checkpoints that have been decoded from frames.
+/// The records, summaries and checkpoints that have been decoded from a recording.
 #[derive(Default)]
 pub struct Decoded {
     pub records: Vec<Record>,
@@ -25,7 +25,7 @@ pub struct Decoded {
     pub resumptions: Vec<Resumption>,
 }
 
-/// A checkpoint from which a track resumes after events that were skipped or lost.
+/// A checkpoint from which a recording's reader resumes after events that were skipped or lost.
 pub struct Resumption {
     pub track: u32,
     /// How many events the track had before the checkpoint.
@@ -35,7 +35,8 @@ pub struct Resumption {
     pub checkpoint: Checkpoint,
 }
 
-/// Counts what a later release wrote and this one cannot interpret.
+/// Counts the records in a recording that a later release wrote and this one cannot fully
+/// interpret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct UnknownCounts {
     /// The number of records and frames that were skipped whole.
@@ -44,7 +45,7 @@ pub struct UnknownCounts {
     pub read_in_part: u64,
 }
 
-/// How many events and names of one track have been decoded.
+/// How many events and interned names of one process on one GPU have been decoded.
 #[derive(Default)]
 struct TrackProgress {
     events: u64,
@@ -53,7 +54,7 @@ struct TrackProgress {
     origins: u32,
 }
 
-/// Turns the frames of a version 2 recording into records.
+/// Decodes the bytes of a version 2 recording into `Record`s.
 #[derive(Default)]
 pub struct Decoder {
     pub unknown: UnknownCounts,

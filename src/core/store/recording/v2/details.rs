@@ -8,7 +8,8 @@ use super::stored::{Codes, Stored, stored_struct};
 use crate::model::{self, Bytes};
 
 stored_struct! {
-    /// A pool with its settings and its own counters.
+    /// The on-disk form of an allocator's memory pool, with its settings and the counters that it
+    /// reports.
     struct Pool {
         name: u32,
         kind: u8,
@@ -25,7 +26,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The allocator settings that advice depends on.
+    /// The on-disk form of the allocator settings that affect the advice for an OOM.
     struct AllocatorTuning {
         expandable: u8,
         grows_on_demand: bool,
@@ -33,7 +34,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// A copy, with its duration in nanoseconds.
+    /// The on-disk form of a memory copy, with its duration in nanoseconds.
     struct Transfer {
         direction: u8,
         size: u64,
@@ -42,7 +43,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// An out-of-memory error, with the figures known at that instant.
+    /// The on-disk form of an out-of-memory error, with the figures known at that instant.
     struct Oom {
         call: String,
         origin: u32,
@@ -75,7 +76,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The state of the allocator that ran out of memory.
+    /// The on-disk form of the state of the allocator that ran out of memory.
     struct AllocatorState {
         name: String,
         framework: OptionalCode,
@@ -91,7 +92,7 @@ stored_struct! {
     }
 }
 
-/// An allocator's limit, as a code for the variant and a size.
+/// The on-disk form of an allocator's memory limit: a code for the variant, and a size.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Limit {
     code: u8,
@@ -117,7 +118,7 @@ impl Stored<model::AllocatorLimit> for Limit {
     }
 }
 
-/// The precision of an OOM's figures, as a code for the variant and a rounding.
+/// The on-disk form of the precision of an OOM's figures: a code for the variant, and a rounding.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Basis {
     code: u8,
@@ -143,7 +144,7 @@ impl Stored<model::OomBasis> for Basis {
 }
 
 stored_struct! {
-    /// A sandbox command and its result, with its duration in nanoseconds.
+    /// The on-disk form of a sandbox command and its result, with its duration in nanoseconds.
     struct Step {
         verb: u8,
         command: String,
@@ -158,7 +159,7 @@ stored_struct! {
     without { queued }
 }
 
-/// A step's outcome, as a code for the variant and the name of its error.
+/// The on-disk form of how a sandbox command ended: a code for the variant, and the error's name.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     code: u8,

@@ -5,7 +5,7 @@ use super::stored::{Codes, Stored, stored_struct};
 use crate::model;
 
 stored_struct! {
-    /// The memory figures of a process and its GPU at one instant.
+    /// The on-disk form of the memory usage of a process and its GPU at one instant.
     struct Reading {
         device_used: Option<u64>,
         device_free: Option<u64>,
@@ -25,7 +25,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// A reading and the time at which it was taken.
+    /// The on-disk form of one measurement of memory usage, with the time at which it was taken.
     struct Sample {
         time: u64,
         reading: Reading,
@@ -33,7 +33,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The machine's GPUs and their processes at one time.
+    /// The on-disk form of the machine's GPUs and their processes at one time.
     struct GpuInventory {
         time: u64,
         gpus: Vec<GpuStatus>,
@@ -42,7 +42,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// One GPU as NVML reported it.
+    /// The on-disk form of one GPU as NVML reported it.
     struct GpuStatus {
         index: u32,
         uuid: String,
@@ -57,7 +57,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// One process that NVML listed on a GPU.
+    /// The on-disk form of one process that NVML listed on a GPU.
     struct GpuProcess {
         pid: u32,
         name: Option<String>,
@@ -69,7 +69,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// A track's sums of each kind of memory, in bytes.
+    /// The on-disk form of the totals of each kind of memory, in bytes.
     struct Totals {
         used: u64,
         requested: u64,
@@ -81,7 +81,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The lowest and highest totals over a range of events.
+    /// The on-disk form of the lowest and highest memory totals over a range of events.
     struct TotalsRange {
         low: Totals,
         high: Totals,
@@ -90,7 +90,8 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The counters of a track that cannot be rebuilt from its live objects.
+    /// The on-disk form of the counters that cannot be rebuilt from live allocations, such as lost
+    /// events.
     struct TrackCounters {
         lost: u64,
         gaps: u64,
@@ -99,7 +100,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// One pool's number of allocations and peak totals.
+    /// The on-disk form of one memory pool's number of allocations and peak totals.
     struct PoolCounters {
         name: u32,
         kind: OptionalCode,

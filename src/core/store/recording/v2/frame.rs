@@ -10,7 +10,7 @@ use crate::store::recording::layout::LARGEST_FRAME;
 pub const HEADER: usize = CHECKED + size_of::<u32>();
 const CHECKED: usize = size_of::<u8>() + 2 * size_of::<u32>();
 
-/// What a frame's payload holds.
+/// What a frame holds. A frame is a checksummed batch of records in a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub enum FrameKind {
@@ -23,7 +23,7 @@ pub enum FrameKind {
     End = 5,
 }
 
-/// The parsed header of a frame.
+/// The parsed header of a frame, which is a checksummed batch of records in a recording.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub kind: u8,
@@ -63,7 +63,7 @@ pub fn encode(kind: u8, payload: &[u8], offset: u64, output: &mut Vec<u8>) {
     output.extend(payload);
 }
 
-/// The result of looking for the next frame in an input.
+/// The result of looking for a recording's next frame, which is a checksummed batch of records.
 pub enum NextFrame {
     /// The input has buffered a valid frame of this kind, which the caller must consume.
     Frame(u8),

@@ -11,7 +11,7 @@ use crate::store::recording::layout::HEADER;
 
 const END_MARKER: u64 = (frame::HEADER + size_of::<u64>()) as u64;
 
-/// Whether a file has an end marker, and otherwise how its last frame is treated.
+/// Whether a recording has an end marker, was truncated or is still being written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Marked,
@@ -21,8 +21,8 @@ pub enum Ending {
     Growing,
 }
 
-/// The byte ranges of a recording's tables and checkpoints. Each is a run of frames, and they are
-/// sorted and do not touch.
+/// The byte ranges of a recording's tables (names, samples and summaries) and checkpoints, with
+/// which a reader can skip events. The ranges are sorted and do not touch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
     pub tables: Vec<Range<u64>>,

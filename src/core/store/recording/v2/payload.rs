@@ -13,7 +13,7 @@ use super::tracks::{Annotation, Exit, Origin, StackNode, TrackInfo};
 use crate::model::{self, Change, ObjectId, RecordEntry, Time};
 use crate::store::recording::summary::Summary;
 
-/// The encoded records of a frame that is being filled.
+/// The encoded records that will be written together as a recording's next frame.
 #[derive(Default)]
 pub struct Payload {
     bytes: Vec<u8>,

@@ -83,7 +83,8 @@ pub fn take<'a>(payload: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     Some(record)
 }
 
-/// The record that selects the track of those that follow. Their times and ids start again from 0.
+/// The record that says which process and GPU the following records belong to. Their times and ids
+/// start again from 0.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Track {
     pub number: u32,
@@ -122,8 +123,8 @@ impl DeltaBase {
     }
 }
 
-/// The stored form of an object, without its id, which comes before it. Version 1 has the same
-/// fields.
+/// The on-disk form of an allocation or other `Object`, without its id, which comes before it.
+/// Version 1 recordings have the same fields.
 #[derive(Serialize, Deserialize)]
 pub struct Put {
     /// The parent's id, or 0 if there is none.
@@ -179,7 +180,7 @@ impl Put {
 }
 
 stored_struct! {
-    /// The summary of consecutive events of a track.
+    /// The on-disk form of a summary of consecutive events, with which a reader can skip them.
     struct Summary {
         stretch: u64,
         events: u64,
@@ -192,7 +193,8 @@ stored_struct! {
     without { source_events }
 }
 
-/// The record that ends a track's checkpoint, after those of its objects, pools and annotations.
+/// The record that ends a checkpoint, from which a reader can resume. It follows the records of the
+/// live objects, pools and tensor details.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     pub time: u64,
@@ -202,7 +204,7 @@ pub struct Checkpoint {
     pub counts: TrackCounters,
 }
 
-/// Consecutive frames of one kind, by their offsets in the file.
+/// An entry of a recording's index: the byte range of consecutive frames of one `FrameKind`.
 #[derive(Serialize, Deserialize)]
 pub struct Run {
     pub kind: u8,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::model::{Address, Bytes, OriginId, StackId, Symbol, Time};
 
-/// Remembers whether a record had a code from a later release, which this one cannot interpret.
+/// Remembers whether a record had an enum value from a later release, which this one cannot
+/// interpret.
 #[derive(Default)]
 pub struct Codes {
     pub has_unknown: bool,
@@ -18,7 +19,7 @@ impl Codes {
     }
 }
 
-/// A type in which the model's type `M` is written to a file.
+/// The on-disk form of the in-memory type `M`, with the conversions between the two.
 pub trait Stored<M> {
     fn of(model: &M) -> Self;
     fn read(self, codes: &mut Codes) -> M;

@@ -7,7 +7,7 @@ use super::stored::{Codes, Stored, stored_struct};
 use crate::model;
 
 stored_struct! {
-    /// The process, GPU and source that a track describes.
+    /// The on-disk form of the process, GPU and source that a series of events belongs to.
     struct TrackInfo {
         label: String,
         source: u8,
@@ -30,7 +30,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// What a track's source was able to record.
+    /// The on-disk form of what a source of data could see, such as blocks, addresses and OOMs.
     struct Coverage {
         blocks: bool,
         addresses: u8,
@@ -43,7 +43,7 @@ stored_struct! {
     }
 }
 
-/// How a track's process ended, as a code for the variant and an exit status.
+/// The on-disk form of how a process ended: a code for the variant, and an exit status.
 #[derive(Serialize, Deserialize)]
 pub struct Ending {
     code: u8,
@@ -75,7 +75,7 @@ impl Stored<model::ProcessEnd> for Ending {
     }
 }
 
-/// An exit code, or the number of the signal that killed a process.
+/// The on-disk form of an exit code, or of the number of the signal that killed a process.
 #[derive(Serialize, Deserialize)]
 pub struct Exit {
     number: i32,
@@ -106,7 +106,7 @@ impl Stored<model::ProcessExit> for Exit {
 }
 
 stored_struct! {
-    /// One frame of a stack and the id of its caller.
+    /// The on-disk form of a call stack: its innermost frame, and the id of its caller's stack.
     struct StackNode {
         caller: u32,
         frame: StackFrame,
@@ -114,7 +114,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// A function, file and line.
+    /// The on-disk form of a stack frame: a function, a file and a line.
     struct StackFrame {
         language: u8,
         function: u32,
@@ -124,7 +124,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// The call that made an object, and its stack.
+    /// The on-disk form of the call that made an allocation or other object, and of its stack.
     struct Origin {
         call: u32,
         stack: u32,
@@ -132,7 +132,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    /// What was learnt about a block after its allocation.
+    /// The on-disk form of what was learnt about a block after its allocation, such as its shape.
     struct Annotation {
         role: OptionalCode,
         module: u32,
