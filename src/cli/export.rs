@@ -3,7 +3,7 @@
 use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_formats::export::{ExportFormat, export};
 
 use super::args::ExportArgs;
@@ -18,7 +18,7 @@ pub fn run(arguments: &ExportArgs, usage: &Invocation, messages: &Output) -> Res
         return Err(bad_input("a recording is binary; name a file with --output"));
     }
     let has_each_event = !matches!(format, ExportFormat::Folded | ExportFormat::Markdown);
-    let budget = if has_each_event { Budget::WHOLE } else { arguments.whole.budget() };
+    let budget = if has_each_event { EventBudget::WHOLE } else { arguments.whole.budget() };
     let input = files::load_with_progress(std::slice::from_ref(&arguments.file), budget)?;
     let history = arguments.sandbox.history_with_capacity(usage.checked(input, SCRIPT_FLAGS)?)?;
     let left_out: u64 =

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap_lex::OsStrExt;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_core::store::{History, Track};
 use gpumem_driver::observe::HostMonitor;
 use gpumem_driver::observe::process::rank_from;
@@ -55,7 +55,7 @@ pub enum InputFile {
 }
 
 /// Loads the files together, each as its own tracks.
-fn load(paths: &[PathBuf], budget: Budget, progress: &LoadProgress) -> Result<InputFile> {
+fn load(paths: &[PathBuf], budget: EventBudget, progress: &LoadProgress) -> Result<InputFile> {
     match job::load_all(paths, budget, progress).map_err(|error| bad_input(format!("{error:#}")))? {
         FileContents::Text(text) => parse_script(&paths[0], &text).map(InputFile::Script),
         FileContents::History(history) => Ok(InputFile::History(history)),
@@ -72,7 +72,7 @@ fn total_size(paths: &[PathBuf]) -> Option<Bytes> {
 /// and the total size.
 pub fn load_reporting(
     paths: &[PathBuf],
-    budget: Budget,
+    budget: EventBudget,
     progress: &LoadProgress,
     period: Duration,
     mut report: impl FnMut(Bytes, Option<Bytes>) + Send,
@@ -91,7 +91,7 @@ pub fn load_reporting(
 }
 
 /// Loads the files, showing a progress line if standard error is a terminal.
-pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<InputFile> {
+pub fn load_with_progress(paths: &[PathBuf], budget: EventBudget) -> Result<InputFile> {
     let progress = LoadProgress::default();
     let is_from_files = paths.iter().all(|path| path.is_file() || job::is_dir_or_glob(path));
     if !is_from_files || !io::stderr().is_terminal() {
@@ -112,8 +112,9 @@ pub fn load_with_progress(paths: &[PathBuf], budget: Budget) -> Result<InputFile
 /// Reloads a partly loaded track from its recording, with all its events.
 pub fn read_whole(track: &mut Track) -> Result<()> {
     let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
-    let mut whole = formats::read_again(&stored_at, Budget::WHOLE, &[], &LoadProgress::default())
-        .map_err(bad_input)?;
+    let mut whole =
+        formats::read_again(&stored_at, EventBudget::WHOLE, &[], &LoadProgress::default())
+            .map_err(bad_input)?;
     whole.info = track.info.clone();
     *track = whole;
     Ok(())

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ColorChoice, ValueEnum};
 use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_formats::Recorder;
 use gpumem_screen::app::{App, AppMessage, AppMode};
 use gpumem_screen::runtime::{EventLoop, ScreenSettings};
@@ -195,8 +195,8 @@ pub struct WholeFlag {
 }
 
 impl WholeFlag {
-    pub fn budget(self) -> Budget {
-        if self.whole { Budget::WHOLE } else { Budget::USUAL }
+    pub fn budget(self) -> EventBudget {
+        if self.whole { EventBudget::WHOLE } else { EventBudget::USUAL }
     }
 }
 

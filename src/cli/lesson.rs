@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use gpumem_core::model::text::suggestion;
 use gpumem_core::store::History;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_formats::screenshot::cast;
 use gpumem_sandbox::lessons::{CLASS, COURSE, Lesson, LessonPlayer, built_in, built_in_recording};
 use gpumem_screen::app::{App, AppMessage, AppMode, HeadlessApp, LessonAction, UserAction};
@@ -78,7 +78,7 @@ fn recording(lesson_name: &str, name: &str, sandbox: &SandboxFlags) -> Result<Hi
     let is_own = built_in(lesson_name).is_none() && path.exists();
     match built_in_recording(name).filter(|_| !is_own) {
         Some(history) => Ok(history),
-        None => sandbox.history(files::load_with_progress(&[path], Budget::WHOLE)?),
+        None => sandbox.history(files::load_with_progress(&[path], EventBudget::WHOLE)?),
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use gpumem_core::store::History;
 use gpumem_formats::moment_row;
 use gpumem_formats::script::ScriptLine;
-use gpumem_sandbox::lessons::{Lesson, LessonPlayer, SlidePhase};
+use gpumem_sandbox::lessons::{Lesson, LessonPlayer, StepPhase};
 
 use super::output::{Output, Tone};
 use super::script::ScriptRunner;
@@ -15,8 +15,8 @@ fn print_words(player: &LessonPlayer, history: &History, output: &mut Output) ->
     let slide = player.slide();
     let read = |text: &str| player.read(text, player.phase, history);
     let mut paragraphs =
-        read(if player.phase == SlidePhase::After { &slide.after } else { &slide.before });
-    if player.phase == SlidePhase::Before {
+        read(if player.phase == StepPhase::After { &slide.after } else { &slide.before });
+    if player.phase == StepPhase::Before {
         output.line("")?;
         output
             .styled_line(Tone::Strong, &format!("{}. {}", player.slide_index + 1, slide.title))?;
@@ -65,11 +65,11 @@ pub fn narrate_recording(
     output: &mut Output,
 ) -> Result<()> {
     loop {
-        let is_start = player.slide_index == 0 && player.phase == SlidePhase::Before;
+        let is_start = player.slide_index == 0 && player.phase == StepPhase::Before;
         if !output.is_json {
             print_words(&player, history, output)?;
         } else if let Some((track_number, position)) = player.moment()
-            && (is_start || player.phase == SlidePhase::After)
+            && (is_start || player.phase == StepPhase::After)
         {
             let track = &history.tracks[track_number];
             let command =

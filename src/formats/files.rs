@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use gpumem_core::model::EventId;
 use gpumem_core::store::Track;
-use gpumem_core::store::recording::{Budget, StoredAt};
+use gpumem_core::store::recording::{EventBudget, StoredAt};
 
 use crate::job::name;
 use crate::progress::LoadProgress;
@@ -29,7 +29,7 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
 /// Reloads a track from its recording, with full detail around the events in `viewed`.
 pub fn read_again(
     stored_at: &StoredAt,
-    budget: Budget,
+    budget: EventBudget,
     viewed: &[EventId],
     progress: &LoadProgress,
 ) -> Result<Track> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use gpumem_core::model::{Record, RecordEntry, TrackInfo};
 use gpumem_core::store::History;
-use gpumem_core::store::recording::{self, Budget, MAGIC, Reader};
+use gpumem_core::store::recording::{self, EventBudget, MAGIC, Reader};
 use itertools::Itertools;
 use same_file::Handle;
 
@@ -95,7 +95,7 @@ struct FollowedFile {
 
 impl FollowedFile {
     /// Opens a recording, and also returns the history that a long file already contains.
-    fn open(path: &Path, budget: Budget) -> io::Result<(Self, History)> {
+    fn open(path: &Path, budget: EventBudget) -> io::Result<(Self, History)> {
         let file = File::open(path)?;
         let (fingerprint, (history, reader)) = if file.metadata()?.is_file() {
             let fingerprint = FileFingerprint::of(File::open(path)?)?;
@@ -189,7 +189,7 @@ impl RecordingFollower {
             self.start_over(send);
         }
         let mut listed = self.list_files()?;
-        let budget = Budget::USUAL.shared_by(listed.len());
+        let budget = EventBudget::USUAL.shared_by(listed.len());
         listed.retain(|path| self.files.iter().all(|known| known.path != *path));
         for path in listed {
             let (mut file, so_far) = match FollowedFile::open(&path, budget) {

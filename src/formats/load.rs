@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use gpumem_core::store::recording::{self, Budget, StoredAt};
+use gpumem_core::store::recording::{self, EventBudget, StoredAt};
 use gpumem_core::store::{History, Track};
 
 use super::progress::LoadProgress;
@@ -69,7 +69,7 @@ fn read_text_limited(input: InputStream, most: u64) -> Result<String> {
 /// goes through `load`.
 pub fn load_file(
     path: &Path,
-    budget: Budget,
+    budget: EventBudget,
     progress: &LoadProgress,
     is_ours: impl Fn(&str) -> bool,
 ) -> Result<FileContents> {

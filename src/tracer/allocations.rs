@@ -113,8 +113,8 @@ impl Allocations {
     }
 
     pub fn reservation_at(&mut self, address: Address) -> Option<&mut Object> {
-        let (_, window) = self.reservations.range_mut(..=address).next_back()?;
-        window.extent().contains(address).then_some(window)
+        let (_, range) = self.reservations.range_mut(..=address).next_back()?;
+        range.extent().contains(address).then_some(range)
     }
 
     /// Where XLA reports only that its pool grew, the largest blocks that fit in the growth are
@@ -155,7 +155,7 @@ impl Allocations {
     fn add(&mut self, journal: &mut Journal, object: Object, context: u64) {
         // An object that is still at this address was freed unseen.
         self.remove(journal, object.address);
-        let reservation = self.reservation_at(object.address).map(|window| window.id);
+        let reservation = self.reservation_at(object.address).map(|range| range.id);
         let object = journal.add(Object { parent: object.parent.or(reservation), ..object });
         self.objects.insert(object.address, LiveAllocation { object, context });
     }
@@ -198,13 +198,13 @@ impl Allocations {
     }
 
     fn reserve(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
-        let mut window = Object::new(ObjectKind::Window, call.extent());
-        window.origin = journal.origin_of(call);
-        window.name = journal.symbol("reservation");
+        let mut range = Object::new(ObjectKind::ReservedRange, call.extent());
+        range.origin = journal.origin_of(call);
+        range.name = journal.symbol("reservation");
         if let Requester::Xla(pool) = owner {
-            window = Object { name: pool, pool, ..window };
+            range = Object { name: pool, pool, ..range };
         }
-        self.reservations.insert(call.address(), journal.add(window));
+        self.reservations.insert(call.address(), journal.add(range));
     }
 
     fn add_array(&mut self, journal: &mut TrackWriter, call: &Call) {
@@ -225,8 +225,8 @@ impl Allocations {
             op::UNMAP => self.unmap(journal, call.extent(), owner),
             op::RESERVE => self.reserve(journal, call, owner),
             op::UNRESERVE => {
-                if let Some(window) = self.reservations.remove(&call.address()) {
-                    journal.remove(&window);
+                if let Some(range) = self.reservations.remove(&call.address()) {
+                    journal.remove(&range);
                 }
             }
             op::CREATE => self.physical.create(journal, call),

@@ -140,8 +140,8 @@ impl Call {
     }
 
     /// Returns the virtual address range that the library saw the call reserve.
-    pub fn reserved_window(&self) -> Option<Extent> {
-        let [start, size] = self.window;
+    pub fn reserved_range(&self) -> Option<Extent> {
+        let [start, size] = self.reserved;
         (size > 0).then(|| Extent::new(Address(start), Bytes(size)))
     }
 

@@ -176,7 +176,7 @@ impl DeviceTrack {
             self.forward.annotate(journal, call, self.driver.block_at(call.address()));
         }
         if let Some(torch) = self.torch.as_mut().filter(|_| call.op == op::UNRESERVE) {
-            torch.forget_window(call.address());
+            torch.forget_reserved_range(call.address());
         }
     }
 

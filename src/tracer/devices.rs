@@ -11,7 +11,7 @@ use super::bfc::BfcName;
 use super::call::Call;
 use super::device::DeviceTrack;
 use super::message::Message;
-use super::queue::Item;
+use super::queue::QueuedReport;
 use super::sink::Sink;
 use super::track_writer::ProcessContext;
 
@@ -158,24 +158,24 @@ impl DeviceTracks {
     }
 
     /// Turns an item into events.
-    pub fn apply(&mut self, time: Time, item: Item, sink: &mut Sink) {
+    pub fn apply(&mut self, time: Time, item: QueuedReport, sink: &mut Sink) {
         match item {
-            Item::Call { .. } if self.is_python_ending => {}
-            Item::Call { call, .. } if matches!(call.op, op::UNMAP | op::CONTEXT_GONE) => {
+            QueuedReport::Call { .. } if self.is_python_ending => {}
+            QueuedReport::Call { call, .. } if matches!(call.op, op::UNMAP | op::CONTEXT_GONE) => {
                 self.visit_all(time, sink, |device, _| device.apply_call(&call, false));
             }
-            Item::Call { call, is_torchs } => {
+            QueuedReport::Call { call, is_torchs } => {
                 self.select(Some(self.ordinal_for(&call)), time, sink).apply_call(&call, is_torchs);
             }
-            Item::Failure(failure) => {
+            QueuedReport::Failure(failure) => {
                 let ordinal = self.ordinal_for(&failure.call);
                 self.select(Some(ordinal), time, sink).apply_failure(&failure, sink);
             }
-            Item::Error(error) => {
+            QueuedReport::Error(error) => {
                 self.select(error.exception.device(), time, sink).apply_error(&error, sink);
             }
-            Item::Gap(lost) => self.select(None, time, sink).mark_gap(lost),
-            Item::Message(message) => self.apply_message(*message, time, sink),
+            QueuedReport::Gap(lost) => self.select(None, time, sink).mark_gap(lost),
+            QueuedReport::Message(message) => self.apply_message(*message, time, sink),
         }
     }
 }

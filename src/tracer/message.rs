@@ -87,7 +87,7 @@ pub struct TorchDevice {
     /// program has reset PyTorch's count.
     pub lost: i64,
     /// This lists the segments and blocks that exist after the entries.
-    pub state: Vec<RawHeld>,
+    pub state: Vec<RawStateEntry>,
 }
 
 /// One trace entry of PyTorch's memory history, as our Python hook sends it.
@@ -109,7 +109,7 @@ fn action_named<'de, D: Deserializer<'de>>(input: D) -> Result<Option<TraceActio
 
 /// A segment or block that PyTorch holds, as the trace entry that would create it.
 #[derive(Deserialize)]
-pub struct RawHeld {
+pub struct RawStateEntry {
     pub entry: RawEntry,
     pub true_size: Option<Bytes>,
     pub is_pending: bool,

@@ -8,7 +8,7 @@ use gpumem_protocol::record::op;
 
 use super::call::Call;
 use super::gpu_usage::GpuUsage;
-use super::pools::{MemPools, window_for};
+use super::pools::{MemPools, reservation_for};
 
 /// The resource that a driver call needs, and how much of it.
 struct ResourceRequest {
@@ -35,11 +35,11 @@ impl ResourceRequest {
         };
         let stepped = Some(size.round_up(ADDRESS_STEP));
         match call.op {
-            _ if is_first_use && call.reserved_window().is_none() => {
-                addresses(Some(size), gpu_total.map(window_for))
+            _ if is_first_use && call.reserved_range().is_none() => {
+                addresses(Some(size), gpu_total.map(reservation_for))
             }
-            op::POOL_CREATE if !size.is_zero() => addresses(None, Some(window_for(size))),
-            op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, gpu_total.map(window_for)),
+            op::POOL_CREATE if !size.is_zero() => addresses(None, Some(reservation_for(size))),
+            op::DEFAULT_POOL | op::POOL_CREATE => addresses(None, gpu_total.map(reservation_for)),
             op::RESERVE => addresses(Some(size), Some(size)),
             op::ALLOC | op::MANAGED => Self {
                 resource: RequestedResource::Device,

@@ -18,13 +18,13 @@ const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from
 
 /// Returns the virtual address space that a pool reserves. Its capacity is its `maxSize`, or else
 /// the GPU's memory.
-pub fn window_for(capacity: Bytes) -> Bytes {
+pub fn reservation_for(capacity: Bytes) -> Bytes {
     capacity.round_up(CHUNK) * POOL_RESERVATION_FACTOR
 }
 
 /// How a CUDA pool came to exist, and what kind of memory it hands out.
 #[derive(Clone, Copy, PartialEq)]
-enum PoolRole {
+enum CudaPoolKind {
     Default,
     Created,
     /// Its blocks are pinned memory, of which it is taken to keep none idle.
@@ -36,10 +36,10 @@ enum PoolRole {
 
 /// One CUDA pool, with its reserved address range and the chunks that its blocks touch.
 struct TracedPool {
-    role: PoolRole,
+    role: CudaPoolKind,
     handle: Option<u64>,
     description: Pool,
-    window: Object,
+    range: Object,
     used: Bytes,
     chunks: ChunkCounter,
 }
@@ -50,12 +50,12 @@ impl TracedPool {
     }
 
     fn commit(&mut self, journal: &mut Journal, committed: Bytes) {
-        journal.update(&mut self.window, |window| window.committed = committed);
+        journal.update(&mut self.range, |range| range.committed = committed);
     }
 
     fn release_idle(&mut self, journal: &mut Journal, keep: Bytes) {
-        let wanted = self.chunks.size().max(keep.min(self.window.committed).round_up(CHUNK));
-        self.commit(journal, self.window.committed.min(wanted));
+        let wanted = self.chunks.size().max(keep.min(self.range.committed).round_up(CHUNK));
+        self.commit(journal, self.range.committed.min(wanted));
     }
 
     /// The reserved range stays until the pool's blocks are freed and the host synchronises.
@@ -64,7 +64,7 @@ impl TracedPool {
         self.description.destroyed = true;
         self.description.keep = Some(Bytes::ZERO);
         self.announce(journal);
-        journal.update(&mut self.window, |window| window.state = ObjectState::Destroyed);
+        journal.update(&mut self.range, |range| range.state = ObjectState::Destroyed);
     }
 }
 
@@ -86,7 +86,7 @@ impl MemPools {
     }
 
     pub fn is_on_host(&self, handle: u64) -> bool {
-        self.with_handle(handle).is_some_and(|index| self.all[index].role == PoolRole::OnHost)
+        self.with_handle(handle).is_some_and(|index| self.all[index].role == CudaPoolKind::OnHost)
     }
 
     pub fn note_free(&mut self, block: &Object) {
@@ -105,10 +105,10 @@ impl MemPools {
 
     /// A pool keeps the chunks that it got for a request that then failed.
     pub fn note_failed_growth(&mut self, journal: &mut Journal, call: &Call, growth: Bytes) {
-        let is_on_device = |role| !matches!(role, PoolRole::OnHost | PoolRole::Managed);
+        let is_on_device = |role| !matches!(role, CudaPoolKind::OnHost | CudaPoolKind::Managed);
         if let Some(index) = self.asked_by(call).filter(|&it| is_on_device(self.all[it].role)) {
             let pool = &mut self.all[index];
-            pool.commit(journal, pool.window.committed + growth.min(call.size()).round_down(CHUNK));
+            pool.commit(journal, pool.range.committed + growth.min(call.size()).round_down(CHUNK));
         }
     }
 
@@ -128,7 +128,7 @@ impl MemPools {
             kind: Some(PoolKind::Cuda),
             pool: pool.description.name,
             limit: AllocatorLimit::or_absent(pool.description.limit),
-            committed: Some(pool.window.committed),
+            committed: Some(pool.range.committed),
             used: Some(pool.used),
             needed: Some(call.size().round_up(CHUNK)),
             ..AllocatorState::default()
@@ -139,11 +139,11 @@ impl MemPools {
     fn default_pool(&self) -> Option<usize> {
         self.all
             .iter()
-            .position(|pool| pool.role == PoolRole::Default && !pool.description.destroyed)
+            .position(|pool| pool.role == CudaPoolKind::Default && !pool.description.destroyed)
     }
 
     fn graph_memory(&self) -> Option<usize> {
-        self.all.iter().position(|pool| pool.role == PoolRole::Graphs)
+        self.all.iter().position(|pool| pool.role == CudaPoolKind::Graphs)
     }
 
     fn with_handle(&self, handle: u64) -> Option<usize> {
@@ -151,30 +151,30 @@ impl MemPools {
     }
 
     /// Adds the pool that `call` brought about, and returns its position.
-    fn add(&mut self, journal: &mut TrackWriter, role: PoolRole, call: &Call) -> usize {
+    fn add(&mut self, journal: &mut TrackWriter, role: CudaPoolKind, call: &Call) -> usize {
         let name = match role {
-            PoolRole::Default => journal.fresh_symbol("default pool"),
-            PoolRole::Graphs => journal.fresh_symbol("graphs"),
-            PoolRole::OnHost => journal.fresh_symbol("host pool"),
-            PoolRole::Managed => journal.fresh_symbol("managed pool"),
-            PoolRole::Created => {
+            CudaPoolKind::Default => journal.fresh_symbol("default pool"),
+            CudaPoolKind::Graphs => journal.fresh_symbol("graphs"),
+            CudaPoolKind::OnHost => journal.fresh_symbol("host pool"),
+            CudaPoolKind::Managed => journal.fresh_symbol("managed pool"),
+            CudaPoolKind::Created => {
                 self.created += 1;
                 journal.fresh_symbol(&format!("pool {}", self.created))
             }
         };
-        let has_limit = role == PoolRole::Created && !call.size().is_zero();
+        let has_limit = role == CudaPoolKind::Created && !call.size().is_zero();
         let description = Pool {
             name,
-            kind: if role == PoolRole::Graphs { PoolKind::Graph } else { PoolKind::Cuda },
+            kind: if role == CudaPoolKind::Graphs { PoolKind::Graph } else { PoolKind::Cuda },
             limit: has_limit.then(|| call.size().round_up(CHUNK)),
             chunk: Some(CHUNK),
             // Graph memory has no threshold: only a trim releases it.
-            keep: (role != PoolRole::Graphs).then_some(Bytes::ZERO),
+            keep: (role != CudaPoolKind::Graphs).then_some(Bytes::ZERO),
             ..Pool::default()
         };
         journal.note(NOTE);
         journal.event(Change::Pool(Box::new(description.clone())));
-        let window = Object {
+        let range = Object {
             name,
             pool: name,
             state: if call.op == op::POOL_CREATE {
@@ -183,25 +183,25 @@ impl MemPools {
                 ObjectState::Permanent
             },
             origin: journal.origin_of(call),
-            ..Object::new(ObjectKind::Window, call.reserved_window().unwrap_or_default())
+            ..Object::new(ObjectKind::ReservedRange, call.reserved_range().unwrap_or_default())
         };
-        let window = journal.add(window);
+        let range = journal.add(range);
         let (used, chunks) = Default::default();
-        self.all.push(TracedPool { role, handle: None, description, window, used, chunks });
+        self.all.push(TracedPool { role, handle: None, description, range, used, chunks });
         self.all.len() - 1
     }
 
     fn ensure_default(&mut self, journal: &mut TrackWriter, call: &Call) -> usize {
-        self.default_pool().unwrap_or_else(|| self.add(journal, PoolRole::Default, call))
+        self.default_pool().unwrap_or_else(|| self.add(journal, CudaPoolKind::Default, call))
     }
 
     fn holding(&self, address: Address) -> Option<usize> {
-        self.all.iter().position(|pool| pool.window.extent().contains(address))
+        self.all.iter().position(|pool| pool.range.extent().contains(address))
     }
 
     /// A stream can join a capture without a call that we see, but its addresses then show it.
     fn is_captured(&self, call: &Call) -> bool {
-        let is_in_a_pool = |index: usize| self.all[index].role != PoolRole::Graphs;
+        let is_in_a_pool = |index: usize| self.all[index].role != CudaPoolKind::Graphs;
         self.graphs.is_capturing() && !self.holding(call.address()).is_some_and(is_in_a_pool)
     }
 
@@ -214,8 +214,8 @@ impl MemPools {
             None => Some(self.ensure_default(journal, call)),
         };
         // The current pool need not be the default one.
-        let unplaced = named.filter(|&index| !self.all[index].window.has_address());
-        let is_managed = |index: usize| self.all[index].role == PoolRole::Managed;
+        let unplaced = named.filter(|&index| !self.all[index].range.has_address());
+        let is_managed = |index: usize| self.all[index].role == CudaPoolKind::Managed;
         if self.holding(extent.start).is_none() && named.is_some_and(is_managed) {
             return Object { stream, ..Object::new(ObjectKind::Managed, extent) };
         }
@@ -224,16 +224,16 @@ impl MemPools {
         };
         let pool = &mut self.all[index];
         pool.used += extent.size;
-        let block = if pool.role == PoolRole::OnHost {
+        let block = if pool.role == CudaPoolKind::OnHost {
             Object::backed(ObjectKind::Pinned, extent)
-        } else if pool.role == PoolRole::Managed {
+        } else if pool.role == CudaPoolKind::Managed {
             Object::new(ObjectKind::Managed, extent)
         } else {
             pool.chunks.add(extent);
-            pool.commit(journal, pool.window.committed.max(pool.chunks.size()));
+            pool.commit(journal, pool.range.committed.max(pool.chunks.size()));
             Object::new(ObjectKind::Block, extent)
         };
-        Object { parent: Some(pool.window.id), pool: pool.window.pool, stream, ..block }
+        Object { parent: Some(pool.range.id), pool: pool.range.pool, stream, ..block }
     }
 
     fn synchronise(&mut self, journal: &mut Journal) {
@@ -244,7 +244,7 @@ impl MemPools {
         }
         let is_gone = |pool: &mut TracedPool| pool.description.destroyed && pool.used.is_zero();
         for pool in self.all.extract_if(.., is_gone) {
-            journal.remove(&pool.window);
+            journal.remove(&pool.range);
             journal.event(Change::PoolGone(pool.description.name));
         }
     }
@@ -261,7 +261,7 @@ impl MemPools {
             op::POOL_TRIM => pool.release_idle(journal, call.size()),
             op::POOL_DESTROY => {
                 pool.destroy(journal);
-                if pool.window.committed.is_zero() {
+                if pool.range.committed.is_zero() {
                     self.synchronise(journal);
                 }
             }
@@ -272,14 +272,14 @@ impl MemPools {
     /// Graphs share their memory, which is committed at a launch and released only by a trim.
     fn apply_to_graphs(&mut self, journal: &mut TrackWriter, call: &Call) {
         if matches!(call.op, op::GRAPH_NODE | op::POOL_ALLOC) && !self.has_graph_memory() {
-            self.add(journal, PoolRole::Graphs, call);
+            self.add(journal, CudaPoolKind::Graphs, call);
         }
         let needed = self.graphs.apply(call);
         let Some(index) = self.graph_memory() else { return };
         let memory = &mut self.all[index];
         let committed = match call.op {
             op::GRAPH_TRIM => Bytes::ZERO,
-            _ => memory.window.committed.max(needed.round_up(CHUNK)),
+            _ => memory.range.committed.max(needed.round_up(CHUNK)),
         };
         memory.commit(journal, committed);
     }
@@ -292,9 +292,9 @@ impl MemPools {
             op::DEFAULT_POOL if self.knows(call.handle()) => {}
             op::DEFAULT_POOL | op::POOL_CREATE => {
                 let index = match call.op {
-                    _ if call.is_managed_pool() => self.add(journal, PoolRole::Managed, call),
-                    _ if call.is_located_on_host() => self.add(journal, PoolRole::OnHost, call),
-                    op::POOL_CREATE => self.add(journal, PoolRole::Created, call),
+                    _ if call.is_managed_pool() => self.add(journal, CudaPoolKind::Managed, call),
+                    _ if call.is_located_on_host() => self.add(journal, CudaPoolKind::OnHost, call),
+                    op::POOL_CREATE => self.add(journal, CudaPoolKind::Created, call),
                     _ => self.ensure_default(journal, call),
                 };
                 self.all[index].handle = Some(call.handle());

@@ -19,7 +19,7 @@ use super::exception::OomException;
 use super::gpu_sampler::GpuSampler;
 use super::mapped_ring::MappedRing;
 use super::message::Message;
-use super::queue::{DelayQueue, Item};
+use super::queue::{DelayQueue, QueuedReport};
 use super::sink::Sink;
 
 const CUPTI_SUCCESS: u64 = 0;
@@ -178,7 +178,7 @@ impl TracedProcess {
         match call.cupti_status() {
             CUPTI_SUCCESS => self.note_traced(),
             op::SLOT_GIVEN_UP => {
-                self.queue.push(call.time(), Item::Gap(None));
+                self.queue.push(call.time(), QueuedReport::Gap(None));
                 self.note(
                     "The program's profiler was given CUPTI's one slot, so the driver's calls are \
                      missing from the gap on. A framework's own allocations are not.",
@@ -237,7 +237,7 @@ impl TracedProcess {
             Message::End => self.owes_history = false,
             Message::TorchLimit { .. } | Message::TorchHistory(_) | Message::Arrays(_) => {}
         }
-        self.queue.push(time, Item::Message(Box::new(message)));
+        self.queue.push(time, QueuedReport::Message(Box::new(message)));
     }
 
     fn receive(&mut self, call: Call, nvml: &mut NvmlThread, sink: &mut Sink) {
@@ -283,7 +283,7 @@ impl TracedProcess {
         };
         let lost = mapped.ring().map_or(0, |ring| ring.drain(has_ended, take));
         if lost > 0 {
-            self.queue.push(clock::now(), Item::Gap(Some(lost)));
+            self.queue.push(clock::now(), QueuedReport::Gap(Some(lost)));
         }
         self.ring = Some(mapped);
         if self.left_ring.is_some() {

@@ -61,7 +61,7 @@ impl FailedCall {
 
 /// A call, OOM or message that a traced process reported, which waits in the `DelayQueue` to become
 /// events.
-pub enum Item {
+pub enum QueuedReport {
     Call {
         call: Call,
         is_torchs: bool,
@@ -74,7 +74,7 @@ pub enum Item {
     Gap(Option<u64>),
 }
 
-impl Item {
+impl QueuedReport {
     fn call(&self) -> Option<&Call> {
         match self {
             Self::Call { call, .. } => Some(call),
@@ -96,7 +96,7 @@ struct ReleasedOom {
 /// matched up.
 #[derive(Default)]
 pub struct DelayQueue {
-    items: VecDeque<(Time, Item)>,
+    items: VecDeque<(Time, QueuedReport)>,
     /// The process uses a framework that can be slow to report an OOM.
     pub reports_late: bool,
     last_call: u64,
@@ -109,7 +109,7 @@ impl DelayQueue {
     }
 
     /// The order is the ring's, so a thread that read the clock earlier does not turn time back.
-    pub fn push(&mut self, time: Time, item: Item) {
+    pub fn push(&mut self, time: Time, item: QueuedReport) {
         let time = self.items.back().map_or(time, |(last, _)| time.max(*last));
         self.items.push_back((time, item));
     }
@@ -124,7 +124,7 @@ impl DelayQueue {
             }
             // A free that completes at once is one event.
             Some(TraceAction::FreeCompleted) => {
-                let is_its_request = |(_, last): &mut (Time, Item)| {
+                let is_its_request = |(_, last): &mut (Time, QueuedReport)| {
                     last.call().is_some_and(|last| {
                         last.torch_action() == Some(TraceAction::FreeRequested)
                             && last.address() == call.address()
@@ -134,7 +134,7 @@ impl DelayQueue {
             }
             _ => {}
         }
-        self.push(call.time(), Item::Call { call, is_torchs: false });
+        self.push(call.time(), QueuedReport::Call { call, is_torchs: false });
     }
 
     pub fn push_failure(&mut self, call: Call) {
@@ -143,13 +143,13 @@ impl DelayQueue {
             self.supersede_for_torch(call.time(), Bytes(call.address().0));
         }
         let failure = FailedCall { call, is_superseded: false, error: None, torch: None };
-        self.push(call.time(), Item::Failure(Box::new(failure)));
+        self.push(call.time(), QueuedReport::Failure(Box::new(failure)));
     }
 
     /// Returns the OOMs that may still be matched with a report, the latest first.
     fn open_failures(&mut self) -> impl Iterator<Item = &mut FailedCall> {
         self.items.iter_mut().rev().filter_map(|(_, item)| match item {
-            Item::Failure(failure) if failure.is_open() => Some(&mut **failure),
+            QueuedReport::Failure(failure) if failure.is_open() => Some(&mut **failure),
             _ => None,
         })
     }
@@ -174,7 +174,7 @@ impl DelayQueue {
         }
         self.supersede_for_torch(time, reported.free.unwrap_or_default());
         self.last_failure = Some(ReleasedOom { request: Bytes::ZERO, is_torchs: true });
-        self.push(time, Item::Message(Box::new(Message::TorchFailure(reported))));
+        self.push(time, QueuedReport::Message(Box::new(Message::TorchFailure(reported))));
     }
 
     /// Attaches an exception to the OOM that it reports, or queues it alone if there is none.
@@ -195,7 +195,7 @@ impl DelayQueue {
         match matches.get_mut(chosen) {
             Some(failure) => failure.error = Some(error),
             None if was_reported => self.last_failure = None,
-            None => self.push(time, Item::Error(Box::new(error))),
+            None => self.push(time, QueuedReport::Error(Box::new(error))),
         }
     }
 
@@ -204,7 +204,7 @@ impl DelayQueue {
     fn claim_for_torch(&mut self, extent: Extent) {
         let mut left = extent.size;
         for (_, item) in self.items.iter_mut().rev().take(MAX_SEARCH) {
-            if let Item::Call { call, is_torchs } = item
+            if let QueuedReport::Call { call, is_torchs } = item
                 && matches!(call.op, op::ALLOC | op::MAP)
                 && extent.covers(call.extent())
             {
@@ -246,7 +246,7 @@ impl DelayQueue {
 
     /// Takes the first item once it has waited long enough. An OOM that has to wait holds back all
     /// that follows. With no `now`, nothing more is awaited.
-    pub fn pop(&mut self, now: Option<Time>) -> Option<(Time, Item)> {
+    pub fn pop(&mut self, now: Option<Time>) -> Option<(Time, QueuedReport)> {
         let (time, first) = self.items.front()?;
         let waited = match now.filter(|_| self.items.len() <= MOST_HELD) {
             Some(now) => now.max(*time) - *time,
@@ -256,11 +256,11 @@ impl DelayQueue {
             return None;
         }
         let resolution = match first {
-            Item::Failure(failure) => Some(self.resolve(failure, waited)?),
+            QueuedReport::Failure(failure) => Some(self.resolve(failure, waited)?),
             _ => None,
         };
         let (time, mut item) = self.items.pop_front()?;
-        if let (Item::Failure(failure), Some(is_superseded)) = (&mut item, resolution) {
+        if let (QueuedReport::Failure(failure), Some(is_superseded)) = (&mut item, resolution) {
             failure.is_superseded = is_superseded;
             if !is_superseded && failure.error.is_none() {
                 let is_torchs = failure.is_torchs();

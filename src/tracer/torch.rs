@@ -42,7 +42,7 @@ impl TorchCache {
         self.cache.set_limit(journal, limit);
     }
 
-    pub fn forget_window(&mut self, start: Address) {
+    pub fn forget_reserved_range(&mut self, start: Address) {
         self.cache.forget_reserved_range(start);
     }
 
@@ -69,9 +69,9 @@ impl TorchCache {
     ) {
         driver.give_to_torch(journal, segment.extent);
         if segment.action == TraceAction::SegmentMap
-            && let Some(window) = driver.reservation_at(segment.extent.start)
+            && let Some(range) = driver.reservation_at(segment.extent.start)
         {
-            *window = self.cache.adopt_reserved_range(journal, *window, segment.pool);
+            *range = self.cache.adopt_reserved_range(journal, *range, segment.pool);
         }
     }
 

@@ -7,7 +7,7 @@ use gpumem_core::model::{
     AddressCoverage, BlockingAllocation, Bytes, FreeFragment, FreeFragments, Object, OomCause,
     PoolKind, UsageCategory,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 use crate::oom::OomCase;
@@ -27,7 +27,11 @@ pub fn lacks_one_piece(case: &OomCase, cause: OomCause) -> bool {
 }
 
 /// Returns the smaller of the blocks on either side of a piece, in the same segment.
-fn obstacle<'a>(layout: &AddressLayout, index: usize, moment: Moment<'a>) -> Option<Alive<'a>> {
+fn obstacle<'a>(
+    layout: &AddressLayout,
+    index: usize,
+    moment: Moment<'a>,
+) -> Option<LiveObject<'a>> {
     let pieces = layout.pieces();
     let beside = [index.checked_sub(1), Some(index + 1)].into_iter().flatten();
     let beside = beside.filter_map(|other| pieces.get(other));
@@ -58,7 +62,7 @@ fn largest_gaps(
     let pieces = layout.pieces();
     let found =
         pieces.iter().positions(counts).sorted_by_key(|&at| Reverse(pieces[at].extent.size));
-    let blocking = |block: Alive| BlockingAllocation {
+    let blocking = |block: LiveObject| BlockingAllocation {
         name: analysis.name(moment.track, block),
         size: block.object.size,
         allocated_at: block.born,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use gpumem_core::model::{
     Annotation, Bytes, EventId, HostFigures, LargeBlock, MemoryAccount, MemoryHolders, ObjectKind,
-    OomCause, Retainer, Role, RoleFigures, Symbol, XlaTemporary,
+    OomCause, Retainer, Role, RoleBytes, Symbol, XlaTemporary,
 };
-use gpumem_core::store::{Alive, Moment, Track};
+use gpumem_core::store::{LiveObject, Moment, Track};
 use strum::IntoEnumIterator;
 
 use crate::query::{
@@ -20,7 +20,7 @@ const MAX_BLOCKS: usize = 10;
 /// and XLA pins 2 MiB, without the user asking.
 const MIN_PINNED: Bytes = Bytes::mib(3);
 
-fn roles(focus: &ReportMoment) -> Option<BTreeMap<Role, RoleFigures>> {
+fn roles(focus: &ReportMoment) -> Option<BTreeMap<Role, RoleBytes>> {
     if !focus.analysis.has_roles() {
         return None;
     }
@@ -28,12 +28,12 @@ fn roles(focus: &ReportMoment) -> Option<BTreeMap<Role, RoleFigures>> {
     let sums = focus.moment.map(|moment| bands.at(focus.track, moment.position()));
     let figures = |role| {
         let band = OwnerBand::of_role(role);
-        (role, RoleFigures { bytes: sums.map(|sums| sums[band.index()]), most: bands.peak(band) })
+        (role, RoleBytes { bytes: sums.map(|sums| sums[band.index()]), most: bands.peak(band) })
     };
     Some(Role::iter().map(figures).filter(|(_, figures)| !figures.most.is_zero()).collect())
 }
 
-fn large_block(focus: &ReportMoment, block: Alive) -> LargeBlock {
+fn large_block(focus: &ReportMoment, block: LiveObject) -> LargeBlock {
     let ReportMoment { track, analysis, .. } = focus;
     let SiteWithCaller { site, caller } = analysis.site_with_caller(track, block);
     let note = track.annotation(block.object.id).cloned().unwrap_or_default();
@@ -77,7 +77,7 @@ fn temporaries(focus: &ReportMoment) -> Vec<LargeBlock> {
 /// Groups the live blocks by one field of their annotations, where it is known, largest group
 /// first.
 fn by_annotation(moment: Moment, field: fn(&Annotation) -> Symbol) -> Vec<OwnerTotal<Symbol>> {
-    let key = |block: Alive| {
+    let key = |block: LiveObject| {
         let note = moment.track.annotation(block.object.id)?;
         Some(field(note)).filter(|&symbol| symbol != Symbol::default())
     };
@@ -91,7 +91,7 @@ fn keepers(moment: Moment) -> Vec<Retainer> {
     let names = &moment.track.names;
     // One holder's blocks can have many sites. The site with the most bytes is shown.
     let main_site = |holder: &OwnerTotal<Symbol>| {
-        let site = |block: Alive| {
+        let site = |block: LiveObject| {
             let note = moment.track.annotation(block.object.id)?;
             (note.held_because == holder.key).then(|| Site::nearest_user_line(names, block.object))
         };
@@ -109,7 +109,7 @@ fn keepers(moment: Moment) -> Vec<Retainer> {
 
 /// Groups the live device blocks by allocation site, largest group first.
 pub fn sites<'a>(focus: &ReportMoment<'a>, moment: Moment<'a>) -> Vec<OwnerTotal<'a, Site<'a>>> {
-    let site = |block: Alive<'_>| {
+    let site = |block: LiveObject<'_>| {
         (block.object.kind == ObjectKind::Block).then(|| focus.analysis.site(focus.track, block))
     };
     holders(moment, Grouping::Site, site)

@@ -5,9 +5,9 @@ use std::fmt::Display;
 
 use gpumem_core::model::{
     Bytes, HostFigures, LargeBlock, MemoryHolders, ObjectKind, OomCause, ReportRow, ReportTable,
-    RequestedResource, ReservationGroup, Retainer, Role, RoleFigures, TimeCoverage, text,
+    RequestedResource, ReservationGroup, Retainer, Role, RoleBytes, TimeCoverage, text,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 use super::holdings::{MAX_SITES, ReportMoment, sites};
@@ -56,7 +56,7 @@ fn notable(holders: &[OwnerTotal<impl Display>], all: Bytes) -> Vec<ReportRow> {
 /// no role.
 fn parts_of_role(focus: &ReportMoment, moment: Moment, role: Role) -> Vec<ReportRow> {
     let ReportMoment { track, analysis, .. } = *focus;
-    let has_role = |block: Alive| analysis.role(track, block) == Some(role);
+    let has_role = |block: LiveObject| analysis.role(track, block) == Some(role);
     if role == Role::Other && analysis.infers_roles() {
         let reason = |block| analysis.role_reason(track, block).filter(|_| has_role(block));
         let reasons = holders(moment, Grouping::Role, reason);
@@ -66,7 +66,7 @@ fn parts_of_role(focus: &ReportMoment, moment: Moment, role: Role) -> Vec<Report
     notable(&holders(moment, Grouping::Role, site), moment.totals().requested)
 }
 
-fn role_rows(focus: &ReportMoment, at: Moment, role: Role, figures: RoleFigures) -> Vec<ReportRow> {
+fn role_rows(focus: &ReportMoment, at: Moment, role: Role, figures: RoleBytes) -> Vec<ReportRow> {
     let size = figures.bytes.unwrap_or_default();
     let mut parts = parts_of_role(focus, at, role);
     let mut remarks = Vec::new();
@@ -218,7 +218,7 @@ fn host(focus: &ReportMoment, figures: &HostFigures) -> ReportTable {
         rows.push(row(pinned, "pinned", remark));
     }
     if let Some(moment) = focus.moment.filter(|_| then.pinned.is_some()) {
-        let site = |block: Alive<'_>| {
+        let site = |block: LiveObject<'_>| {
             (block.object.kind == ObjectKind::Pinned)
                 .then(|| Site::nearest_user_line(&focus.track.names, block.object))
         };

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use gpumem_core::model::{Bytes, FastMap, OwnerGrowth, Role};
-use gpumem_core::store::Alive;
+use gpumem_core::store::LiveObject;
 use strum::EnumCount;
 
 use super::SizePredictor;
@@ -57,7 +57,7 @@ impl SizePredictor {
         let track = run.track();
         let site = |&ScalableBlock { block, is_guess, .. }: &_| match track.object_at(block.born) {
             _ if is_guess => Some(Site::Named("the rest of the pass, guessed")),
-            Some(object) => Some(run.analysis.site(track, Alive { object, born: block.born })),
+            Some(object) => Some(run.analysis.site(track, LiveObject { object, born: block.born })),
             None => run.analysis.oom_site(track, block.born, block.origin).map(|it| it.site),
         };
         let mut sites = self.growers(size, site);

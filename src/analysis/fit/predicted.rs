@@ -115,9 +115,10 @@ impl PredictedHistoryWriter<'_> {
                     let segment = Object::backed(ObjectKind::Segment, extent);
                     self.add(Object { parent, name: self.pool, ..segment })
                 }
-                (None, false) => {
-                    self.add(Object { name: self.pool, ..Object::new(ObjectKind::Window, extent) })
-                }
+                (None, false) => self.add(Object {
+                    name: self.pool,
+                    ..Object::new(ObjectKind::ReservedRange, extent)
+                }),
             };
             self.segments.insert(key, object);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpumem_core::model::{Bytes, EventId, FastMap, NameTable, OriginId, Phase, Role, TrackInfo};
-use gpumem_core::store::{Alive, History, Track};
+use gpumem_core::store::{History, LiveObject, Track};
 use gpumem_driver::allocators::TieBreak;
 
 use super::autotuning;
@@ -67,7 +67,9 @@ fn blocks_of(track: &Track, analysis: &TrackAnalysis, workload: &Workload) -> Ve
         stack: *stacks.entry(origin).or_insert_with(|| stack_key(&track.names, origin)),
         size,
         route,
-        role: track.object_at(born).and_then(|object| analysis.role(track, Alive { object, born })),
+        role: track
+            .object_at(born)
+            .and_then(|object| analysis.role(track, LiveObject { object, born })),
         phase: analysis.stage_at(born).map(|stage| stage.phase),
         made,
         freed: None,

@@ -8,7 +8,7 @@ use gpumem_core::model::{
     Address, AddressCoverage, Bytes, EventId, Extent, FastMap, Object, ObjectId, ObjectKind,
     ObjectState, Symbol, coalesce, holes,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 
 /// What occupies a range of virtual addresses, such as a live block, idle memory or nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +43,8 @@ pub struct LayoutObject {
 }
 
 impl LayoutObject {
-    pub fn alive(&self) -> Alive<'_> {
-        Alive { object: &self.object, born: self.born }
+    pub fn alive(&self) -> LiveObject<'_> {
+        LiveObject { object: &self.object, born: self.born }
     }
 }
 
@@ -95,7 +95,7 @@ pub(super) fn committed_extents<'a>(
     inside: impl Iterator<Item = &'a Object>,
     chunk: Option<Bytes>,
 ) -> Vec<Extent> {
-    let Some(chunk) = chunk.filter(|_| root.kind == ObjectKind::Window) else {
+    let Some(chunk) = chunk.filter(|_| root.kind == ObjectKind::ReservedRange) else {
         let own = Extent::new(root.address, root.committed.min(root.size));
         let runs = inside.filter(|child| !child.committed.is_zero()).map(Object::extent);
         return coalesce(runs.chain([own]));
@@ -143,7 +143,7 @@ impl AddressLayout {
         let mut layout = Self::default();
         moment.prepare_for_passes();
         let mut roots_of_parents = FastMap::default();
-        for Alive { object, born } in moment.objects() {
+        for LiveObject { object, born } in moment.objects() {
             let placed = LayoutObject { object: *object, born };
             let root = object.parent.and_then(|parent| {
                 *roots_of_parents.entry(parent).or_insert_with(|| outermost(parent, moment))
@@ -289,7 +289,7 @@ impl AddressLayout {
                 let rest = Extent::between(room.start + resident.size, room.end());
                 return pieces.extend([whole(resident), plain(rest, PieceKind::Reserved)]);
             }
-            ObjectKind::Window | ObjectKind::Segment => {}
+            ObjectKind::ReservedRange | ObjectKind::Segment => {}
             ObjectKind::Stream | ObjectKind::Graph | ObjectKind::Other => return,
         }
         let children = self.children(object.id);

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use gpumem_core::model::{
     Bytes, EventId, FastMap, Object, ObjectId, ObjectKind, OriginId, Role, Symbol,
 };
-use gpumem_core::store::{Alive, EventMap, Moment, Track};
+use gpumem_core::store::{EventMap, LiveObject, Moment, Track};
 use itertools::Itertools;
 use strum::{EnumCount, IntoEnumIterator};
 
@@ -69,7 +69,7 @@ struct OwnerKeys {
 }
 
 impl OwnerKeys {
-    fn get(&mut self, track: &Track, analysis: &TrackAnalysis, block: Alive) -> OwnerKey {
+    fn get(&mut self, track: &Track, analysis: &TrackAnalysis, block: LiveObject) -> OwnerKey {
         let object = block.object;
         let key = || OwnerKey::of(self.grouping.owner(track, analysis, block));
         let is_by_stack = matches!(self.grouping, Grouping::Site | Grouping::Name);
@@ -97,29 +97,32 @@ fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, By
 /// colours stay stable.
 fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -> BandOwners {
     /// One group of blocks, such as a call site's: its first block, and its current and peak bytes.
-    struct Tally<'a> {
-        first: Alive<'a>,
+    struct GroupTotals<'a> {
+        first: LiveObject<'a>,
         now: Bytes,
         most: Bytes,
     }
     let mut keys = OwnerKeys { grouping, ..OwnerKeys::default() };
     let mut owners = FastMap::<ObjectId, OwnerKey>::default();
-    let mut tallies = FastMap::<OwnerKey, Tally>::default();
+    let mut tallies = FastMap::<OwnerKey, GroupTotals>::default();
     for id in track.ids(track.all()) {
         let Some((object, old, new)) = change(track, grouping, id) else { continue };
-        let first = Alive { object, born: id };
+        let first = LiveObject { object, born: id };
         let key = *owners.entry(object.id).or_insert_with(|| keys.get(track, analysis, first));
-        let tally =
-            tallies.entry(key).or_insert(Tally { first, now: Bytes::ZERO, most: Bytes::ZERO });
+        let tally = tallies.entry(key).or_insert(GroupTotals {
+            first,
+            now: Bytes::ZERO,
+            most: Bytes::ZERO,
+        });
         tally.now = tally.now - old + new;
         tally.most = tally.most.max(tally.now);
         if track.object_at(id).is_none() {
             owners.remove(&object.id);
         }
     }
-    let rank = |(_, tally): &(OwnerKey, Tally)| (Reverse(tally.most), tally.first.born);
+    let rank = |(_, tally): &(OwnerKey, GroupTotals)| (Reverse(tally.most), tally.first.born);
     let largest = tallies.into_iter().k_smallest_by_key(OwnerBand::REST.index(), rank);
-    let label = |tally: Tally| grouping.owner(track, analysis, tally.first).to_string();
+    let label = |tally: GroupTotals| grouping.owner(track, analysis, tally.first).to_string();
     largest.sorted_by_key(|(_, it)| it.first.born).map(|(key, it)| (key, label(it))).collect()
 }
 
@@ -162,7 +165,7 @@ impl OwnerBands {
     }
 
     /// Returns a new block's band. A new owner gets its own band if one is unused.
-    fn assign(&mut self, track: &Track, analysis: &TrackAnalysis, block: Alive) -> OwnerBand {
+    fn assign(&mut self, track: &Track, analysis: &TrackAnalysis, block: LiveObject) -> OwnerBand {
         if self.grouping == Grouping::Role {
             return analysis.role(track, block).map_or(OwnerBand::REST, OwnerBand::of_role);
         }
@@ -187,7 +190,7 @@ impl OwnerBands {
             };
             let band = match track.previous(id) {
                 Some(previous) => self.of_block(previous),
-                None => self.assign(track, analysis, Alive { object, born: id }),
+                None => self.assign(track, analysis, LiveObject { object, born: id }),
             };
             self.of_event.push(id, band);
             let sum = &mut self.now[band.index()];

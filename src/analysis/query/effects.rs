@@ -93,10 +93,10 @@ pub fn reserved_range_change(track: &Track, number: usize) -> Option<ReservedRan
     let mut released = Bytes::ZERO;
     for id in track.ids(track.step_events(number)) {
         match track.versions(id) {
-            (None, Some(new)) if new.kind == ObjectKind::Window => {
+            (None, Some(new)) if new.kind == ObjectKind::ReservedRange => {
                 return Some(ReservedRangeChange::Made(new));
             }
-            (Some(old), None) if old.kind == ObjectKind::Window => released += old.size,
+            (Some(old), None) if old.kind == ObjectKind::ReservedRange => released += old.size,
             _ => {}
         }
     }

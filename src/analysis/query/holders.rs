@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 use gpumem_core::model::{Bytes, ObjectKind};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 use super::index::Delta;
@@ -20,7 +20,7 @@ pub struct OwnerTotal<'a, K> {
     pub count: usize,
     /// The largest block, or the oldest among equals. It represents the rest, for example by its
     /// age.
-    pub largest: Alive<'a>,
+    pub largest: LiveObject<'a>,
 }
 
 /// The running total and the set of blocks for one key of an `OwnerRanking`.
@@ -46,9 +46,9 @@ impl<K: Copy + Eq + Hash> OwnerRanking<K> {
     pub fn fold<'a>(
         &mut self,
         delta: Delta,
-        block: Alive<'a>,
+        block: LiveObject<'a>,
         grouping: Grouping,
-        key: impl FnOnce(Alive<'a>) -> Option<K>,
+        key: impl FnOnce(LiveObject<'a>) -> Option<K>,
     ) {
         let size = grouping.charge(block.object);
         if !size.is_zero()
@@ -81,7 +81,7 @@ impl<K: Copy + Eq + Hash> OwnerRanking<K> {
 pub fn holders<'a, K: Copy + Eq + Hash>(
     moment: Moment<'a>,
     grouping: Grouping,
-    mut key: impl FnMut(Alive<'a>) -> Option<K>,
+    mut key: impl FnMut(LiveObject<'a>) -> Option<K>,
 ) -> Vec<OwnerTotal<'a, K>> {
     let mut ranking = OwnerRanking::default();
     moment.objects().for_each(|block| ranking.fold(Delta::Added, block, grouping, &mut key));
@@ -89,9 +89,10 @@ pub fn holders<'a, K: Copy + Eq + Hash>(
 }
 
 /// Returns the device blocks in use, the largest request first.
-pub fn largest_blocks(moment: Moment<'_>) -> Vec<Alive<'_>> {
-    let size = |block: &Alive| Grouping::Role.charge(block.object);
-    let in_use = |block: &Alive| block.object.kind == ObjectKind::Block && !size(block).is_zero();
+pub fn largest_blocks(moment: Moment<'_>) -> Vec<LiveObject<'_>> {
+    let size = |block: &LiveObject| Grouping::Role.charge(block.object);
+    let in_use =
+        |block: &LiveObject| block.object.kind == ObjectKind::Block && !size(block).is_zero();
     let blocks = moment.objects().filter(in_use);
     blocks.sorted_unstable_by_key(|block| (Reverse(size(block)), block.born)).collect()
 }

@@ -5,7 +5,7 @@
 use std::ptr;
 
 use gpumem_core::model::{Bytes, EventId};
-use gpumem_core::store::{Alive, Moment, Revision};
+use gpumem_core::store::{LiveObject, Moment, Revision};
 
 /// Whether an object is added to an index or removed from it. An update removes the old version and
 /// adds the new one.
@@ -38,7 +38,7 @@ impl<T: Default> IncrementalIndex<T> {
     pub fn at<'a>(
         &mut self,
         moment: Moment<'a>,
-        mut fold: impl FnMut(&mut T, Delta, Alive<'a>),
+        mut fold: impl FnMut(&mut T, Delta, LiveObject<'a>),
     ) -> &mut T {
         let track = moment.track;
         let seen = std::mem::replace(&mut self.position, moment.position());
@@ -56,7 +56,7 @@ impl<T: Default> IncrementalIndex<T> {
                 let versions = std::iter::successors(Some(version), |&it| track.previous(it));
                 let born = now.map(|it| it.born).filter(|&born| born < seen);
                 let born = born.or_else(|| versions.last()).unwrap_or(version);
-                fold(&mut self.state, Delta::Removed, Alive { object, born });
+                fold(&mut self.state, Delta::Removed, LiveObject { object, born });
             }
             if let Some(now) = now.filter(|now| new.is_some_and(|it| ptr::eq(it, now.object))) {
                 fold(&mut self.state, Delta::Added, now);

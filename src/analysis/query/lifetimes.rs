@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use gpumem_core::model::{EventId, Object, ObjectKind};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 /// The most events in view that are searched for allocations. More could not be told apart on
@@ -13,7 +13,7 @@ const MOST_EVENTS: usize = 20_000;
 
 /// An allocation, with the events that created and freed it.
 pub struct BlockLifetime<'a> {
-    pub made: Alive<'a>,
+    pub made: LiveObject<'a>,
     /// The event that freed it, if any did.
     pub end: Option<EventId>,
     /// Whether it is live at the moment that was asked about.
@@ -47,9 +47,9 @@ pub fn lifetimes<'a>(moment: Moment<'a>, in_view: Range<EventId>, most: usize) -
     };
     objects.retain(|made| is_worth_showing(made.object));
     let count = objects.len();
-    let rank = |made: &Alive| (Reverse(made.object.size), made.born);
+    let rank = |made: &LiveObject| (Reverse(made.object.size), made.born);
     let largest = objects.into_iter().k_smallest_relaxed_by_key(most.min(count), rank);
-    let life = |made: Alive<'a>| BlockLifetime {
+    let life = |made: LiveObject<'a>| BlockLifetime {
         made,
         end: track.removal(made.born),
         is_alive: moment.object(made.object.id).is_some(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
 use gpumem_core::model::{Bytes, Object, ObjectKind, ObjectState, Role, Symbol};
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::store::{LiveObject, Track};
 use serde::Serialize;
 use strum::{Display, EnumIter, EnumString, IntoEnumIterator, VariantNames};
 
@@ -73,7 +73,12 @@ impl Grouping {
     }
 
     /// Returns the owner that a block is charged to.
-    pub fn owner<'a>(self, track: &'a Track, analysis: &TrackAnalysis, block: Alive) -> Owner<'a> {
+    pub fn owner<'a>(
+        self,
+        track: &'a Track,
+        analysis: &TrackAnalysis,
+        block: LiveObject,
+    ) -> Owner<'a> {
         let text = |symbol| track.names.text(symbol);
         let object = block.object;
         match self {

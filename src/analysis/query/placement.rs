@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use gpumem_core::model::{Address, Bytes, EventId, Extent, Object, ObjectKind, coalesce};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 use super::address_layout::{committed_extents, footprint};
@@ -27,7 +27,7 @@ pub struct PlacementSnapshot<'a> {
     pub backing: Vec<Extent>,
     /// The committed ranges whose individual blocks are not traced.
     pub unseen: Vec<Extent>,
-    pub blocks: Vec<Alive<'a>>,
+    pub blocks: Vec<LiveObject<'a>>,
 }
 
 impl PlacementSnapshot<'_> {
@@ -65,7 +65,7 @@ fn snapshot_at(moment: Moment<'_>, at: EventId, columns: Range<usize>) -> Placem
         let object = alive.object;
         match object.kind {
             ObjectKind::Block => snapshot.blocks.push(alive),
-            ObjectKind::Window if !object.committed.is_zero() => pools.push(object),
+            ObjectKind::ReservedRange if !object.committed.is_zero() => pools.push(object),
             _ => {}
         }
         let is_backed = matches!(object.kind, ObjectKind::Block | ObjectKind::Segment);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpumem_core::model::{FastMap, ObjectKind, ObjectState, QueuedWork};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
 
 /// An operation that is queued on a CUDA stream and has not completed.
@@ -12,7 +12,7 @@ pub enum PendingWork<'a> {
     /// A kernel, with the time that it still had to run when the last command ended.
     Kernel { left: Duration },
     /// A stream-ordered free of this block.
-    Free(Alive<'a>),
+    Free(LiveObject<'a>),
 }
 
 /// A CUDA stream's name, and the work that is pending on it.

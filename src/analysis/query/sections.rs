@@ -47,7 +47,7 @@ pub enum RootGroup {
     /// An allocator's pool. A PyTorch private pool counts as a pool of its own.
     Pool(Symbol),
     /// A reserved range that belongs to no pool, given by its index among the layout's roots.
-    Window(usize),
+    ReservedRange(usize),
     /// Blocks that came straight from the driver, and the pages that small ones share.
     Plain,
     Host,
@@ -60,11 +60,11 @@ impl RootGroup {
         let object = &layout.roots()[root].object;
         match object.kind {
             ObjectKind::Range => Self::Ranges,
-            ObjectKind::Segment | ObjectKind::Window if object.pool != Symbol::default() => {
+            ObjectKind::Segment | ObjectKind::ReservedRange if object.pool != Symbol::default() => {
                 Self::Pool(object.private_pool().unwrap_or(object.pool))
             }
             _ if object.pool != Symbol::default() => Self::Pool(object.pool),
-            ObjectKind::Window => Self::Window(root),
+            ObjectKind::ReservedRange => Self::ReservedRange(root),
             ObjectKind::Host | ObjectKind::Pinned | ObjectKind::Managed => Self::Host,
             _ => Self::Plain,
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use gpumem_core::model::{Bytes, EventId, FastMap, ObjectId, ObjectKind, PoolKind, Symbol};
-use gpumem_core::store::{Alive, Moment, Track};
+use gpumem_core::store::{LiveObject, Moment, Track};
 
 use super::index::{Delta, IncrementalIndex};
 use super::ranked::{MinSet, RankedMap, SizeRank};
@@ -38,7 +38,7 @@ impl SegmentUsage {
 
     fn tally(&self, delta: Delta, sums: &mut ReleasableSums) {
         match self.kind {
-            Some(ObjectKind::Window) => delta.apply(&mut sums.in_reserved_ranges, self.used),
+            Some(ObjectKind::ReservedRange) => delta.apply(&mut sums.in_reserved_ranges, self.used),
             Some(_) if self.block_count() == 0 => delta.apply(&mut sums.unused, self.committed),
             _ => {}
         }
@@ -66,13 +66,13 @@ struct SegmentsByPool {
 }
 
 impl SegmentsByPool {
-    fn fold(&mut self, track: &Track, delta: Delta, Alive { object, born }: Alive) {
+    fn fold(&mut self, track: &Track, delta: Delta, LiveObject { object, born }: LiveObject) {
         let id = match (object.kind, object.parent) {
             (ObjectKind::Block, Some(parent)) => parent,
-            (ObjectKind::Window | ObjectKind::Segment, _) => object.id,
+            (ObjectKind::ReservedRange | ObjectKind::Segment, _) => object.id,
             _ => return,
         };
-        if object.kind == ObjectKind::Window && object.pool != Symbol::default() {
+        if object.kind == ObjectKind::ReservedRange && object.pool != Symbol::default() {
             delta.apply(&mut self.reserved_range_size, object.size);
             match delta {
                 Delta::Added => self.reserved_range_count += 1,

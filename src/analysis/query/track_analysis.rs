@@ -6,7 +6,7 @@ use std::ops::Range;
 use gpumem_core::model::{
     EventId, LoopStage, Object, ObjectKind, OriginId, Phase, PoolKind, Role, Symbol,
 };
-use gpumem_core::store::{Alive, Revision, Track};
+use gpumem_core::store::{LiveObject, Revision, Track};
 
 use super::frames::{autograd_node, has_stack};
 use super::site::{Site, SiteWithCaller};
@@ -92,7 +92,7 @@ impl TrackAnalysis {
         }
     }
 
-    fn role_evidence(&self, block: Alive) -> Option<RoleEvidence> {
+    fn role_evidence(&self, block: LiveObject) -> Option<RoleEvidence> {
         Some(self.training.as_ref().ok()?.role_evidence(block.born, block.object.origin))
     }
 
@@ -102,7 +102,7 @@ impl TrackAnalysis {
 
     /// Returns a block's role, preferring the one that the source states to the inferred one. Only
     /// device blocks have roles.
-    pub fn role(&self, track: &Track, block: Alive) -> Option<Role> {
+    pub fn role(&self, track: &Track, block: LiveObject) -> Option<Role> {
         if !self.has_roles() || block.object.kind != ObjectKind::Block {
             return None;
         }
@@ -111,7 +111,7 @@ impl TrackAnalysis {
     }
 
     /// Explains why a block has its role, if the role was inferred.
-    pub fn role_reason(&self, track: &Track, block: Alive) -> Option<&'static str> {
+    pub fn role_reason(&self, track: &Track, block: LiveObject) -> Option<&'static str> {
         let is_inferred = block.object.kind == ObjectKind::Block
             && self.stated_role(track, block.object).is_none();
         self.role_evidence(block).filter(|_| is_inferred).map(Into::into)
@@ -121,7 +121,7 @@ impl TrackAnalysis {
         self.stage_at(id).is_some_and(|stage| stage.phase == Phase::Backward)
     }
 
-    pub fn is_from_backward(&self, track: &Track, block: Alive) -> bool {
+    pub fn is_from_backward(&self, track: &Track, block: LiveObject) -> bool {
         match self.role_evidence(block) {
             // An annotated operation is an autograd node, except for the planned values of an XLA
             // dump.
@@ -136,7 +136,7 @@ impl TrackAnalysis {
         }
     }
 
-    pub fn backward_site<'a>(&self, track: &'a Track, block: Alive) -> Option<Site<'a>> {
+    pub fn backward_site<'a>(&self, track: &'a Track, block: LiveObject) -> Option<Site<'a>> {
         if !self.is_from_backward(track, block) {
             return None;
         }
@@ -150,19 +150,19 @@ impl TrackAnalysis {
     }
 
     /// Returns a block's allocation site, or `None` if only its name or its driver call is known.
-    pub fn known_site<'a>(&self, track: &'a Track, block: Alive) -> Option<Site<'a>> {
+    pub fn known_site<'a>(&self, track: &'a Track, block: LiveObject) -> Option<Site<'a>> {
         let origin = block.object.origin;
         Site::allocating_line(&track.names, origin)
             .or_else(|| self.backward_site(track, block))
             .or_else(|| Site::in_framework(&track.names, origin))
     }
 
-    pub fn site<'a>(&self, track: &'a Track, block: Alive) -> Site<'a> {
+    pub fn site<'a>(&self, track: &'a Track, block: LiveObject) -> Site<'a> {
         self.known_site(track, block).unwrap_or_else(|| Site::fallback(&track.names, block.object))
     }
 
     /// Returns an object's display name: its own name, or else its allocation site.
-    pub fn name(&self, track: &Track, alive: Alive) -> String {
+    pub fn name(&self, track: &Track, alive: LiveObject) -> String {
         let object = alive.object;
         let own = track.names.text(object.name);
         let is_pooled = object.pool != Symbol::default();
@@ -170,7 +170,7 @@ impl TrackAnalysis {
         let is_users_pool =
             || covers.has_user_names() && track.pool_kind(object.pool) != Some(PoolKind::Graph);
         match object.kind {
-            ObjectKind::Window if is_pooled && is_users_pool() => format!("pool {own}"),
+            ObjectKind::ReservedRange if is_pooled && is_users_pool() => format!("pool {own}"),
             ObjectKind::Stream | ObjectKind::Graph => format!("{} {own}", object.kind.noun()),
             ObjectKind::Other => format!("other {own}"),
             ObjectKind::Segment if covers.lacks_segments() => format!("all {own} segments"),
@@ -198,7 +198,7 @@ impl TrackAnalysis {
         SiteWithCaller { site, caller }
     }
 
-    pub fn site_with_caller<'a>(&self, track: &'a Track, block: Alive) -> SiteWithCaller<'a> {
+    pub fn site_with_caller<'a>(&self, track: &'a Track, block: LiveObject) -> SiteWithCaller<'a> {
         self.with_caller(track, self.site(track, block), block.born, block.object.origin)
     }
 

@@ -6,7 +6,7 @@ use gpumem_core::model::{
     Bytes, Change, CommandVerb, EventId, FastMap, Object, ObjectId, ObjectKind, Oom, OriginId,
     Pool, RequestedResource, Step, Symbol,
 };
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::store::{LiveObject, Track};
 use gpumem_driver::PAGE;
 use gpumem_driver::allocators::PrivatePool;
 use itertools::Itertools;
@@ -27,7 +27,7 @@ struct SlottedBlock {
 
 /// The bytes that are currently requested from one framework allocator, and that it has committed.
 #[derive(Clone, Copy, Default)]
-struct CacheUsage {
+struct AllocatorUsage {
     requested: Bytes,
     committed: Bytes,
 }
@@ -39,7 +39,7 @@ pub struct WorkloadBuilder<'a> {
     workload: &'a mut Workload,
     /// Maps each pool to its cache's index. If it is empty, every block goes to the first cache.
     caches: FastMap<Symbol, u16>,
-    usage: Vec<CacheUsage>,
+    usage: Vec<AllocatorUsage>,
     live: FastMap<ObjectId, SlottedBlock>,
     spare_slots: Vec<u32>,
     /// The segments and reserved ranges that belong to private pools.
@@ -75,7 +75,7 @@ impl<'a> WorkloadBuilder<'a> {
     pub fn new(track: &'a Track, workload: &'a mut Workload, pools: &[Symbol]) -> Self {
         Self {
             track,
-            usage: vec![CacheUsage::default(); workload.caches.len()],
+            usage: vec![AllocatorUsage::default(); workload.caches.len()],
             workload,
             caches: pools.iter().copied().zip(0..).collect(),
             live: FastMap::default(),
@@ -264,7 +264,7 @@ impl<'a> WorkloadBuilder<'a> {
                 }
                 self.free(block.id);
             }
-            (ObjectKind::Segment | ObjectKind::Window, ..) => {
+            (ObjectKind::Segment | ObjectKind::ReservedRange, ..) => {
                 // A tracer may learn only later which allocator owns a segment.
                 let was_outside = self.outside.contains_key(&object.id);
                 self.note_outside(object.id, None);
@@ -331,7 +331,7 @@ impl<'a> WorkloadBuilder<'a> {
         let mut first: Vec<_> = self.track.alive_at(start).collect();
         first.sort_by_key(|alive| (alive.object.kind == ObjectKind::Block, alive.object.address));
         let mut segments = FastMap::<ObjectId, InitialSegment>::default();
-        for Alive { object, born } in first {
+        for LiveObject { object, born } in first {
             let Some(cache) = self.cache_of(object.pool) else {
                 self.note_outside(object.id, Some(object));
                 continue;
@@ -342,7 +342,7 @@ impl<'a> WorkloadBuilder<'a> {
                 if let Some(segment) = object.parent.and_then(|home| segments.get_mut(&home)) {
                     segment.blocks.push((slot, object.extent()));
                 }
-            } else if matches!(object.kind, ObjectKind::Segment | ObjectKind::Window) {
+            } else if matches!(object.kind, ObjectKind::Segment | ObjectKind::ReservedRange) {
                 self.change_holding(cache, None, Some(object));
                 if self.is_torch(cache) && is_placed_by_driver(object) {
                     let pool = object.private_pool().and_then(number_of);

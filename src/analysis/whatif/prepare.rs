@@ -13,7 +13,7 @@ use gpumem_core::store::Track;
 use super::builder::WorkloadBuilder;
 use super::error::WhatIfError;
 use super::workload::{
-    AllocatorSetup, RecordedCache, RequestRoute, Workload, WorkloadDetail, torch_fraction,
+    AllocatorSetup, RecordedAllocator, RequestRoute, Workload, WorkloadDetail, torch_fraction,
 };
 use super::{limits, xla};
 use crate::oom::{OomCase, position_of_state, with_case};
@@ -64,8 +64,8 @@ fn framework_pools<'a>(track: &'a Track, failure: Option<(EventId, &Oom)>) -> Ve
     pools
 }
 
-fn cache(setup: AllocatorSetup) -> RecordedCache {
-    RecordedCache {
+fn cache(setup: AllocatorSetup) -> RecordedAllocator {
+    RecordedAllocator {
         setup,
         xla: XlaSettings::default(),
         pool_name: None,
@@ -77,7 +77,7 @@ fn cache(setup: AllocatorSetup) -> RecordedCache {
     }
 }
 
-fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedCache {
+fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedAllocator {
     let preallocates = !pool.tuning.grows_on_demand;
     let mut xla = XlaSettings::parse_lenient(&pool.settings);
     xla.preallocates = Some(preallocates);
@@ -89,21 +89,26 @@ fn xla_cache(pool: &Pool, limit: Option<Bytes>, gpu: Option<Bytes>) -> RecordedC
     let growing = growing.map(|(fraction, gpu)| xla::with_fraction(gpu, fraction, preallocates));
     let limit = limit.or_else(|| growing.as_ref()?.limit());
     let start = growing.and_then(|it| it.start()).filter(|&start| Some(start) < limit);
-    RecordedCache { xla, ..cache(AllocatorSetup::Xla { limit, start, preallocates }) }
+    RecordedAllocator { xla, ..cache(AllocatorSetup::Xla { limit, start, preallocates }) }
 }
 
-fn cache_of(track: &Track, pool: &Pool, oom: Option<EventId>, gpu: Option<Bytes>) -> RecordedCache {
+fn cache_of(
+    track: &Track,
+    pool: &Pool,
+    oom: Option<EventId>,
+    gpu: Option<Bytes>,
+) -> RecordedAllocator {
     let limit = limits::limit_of(track, pool, oom);
     let sets_limit = |change: &Change| matches!(change, Change::Pool(it) if it.name == pool.name && it.limit.is_some());
     let cache = match pool.kind {
         PoolKind::Xla => xla_cache(pool, limit, gpu),
-        _ => RecordedCache {
+        _ => RecordedAllocator {
             records_limit_changes: !track.info.covers.has_exact_readings()
                 && track.events(track.all()).any(|(_, event)| sets_limit(&event.change)),
             ..cache(AllocatorSetup::Torch { conf: pool.settings.clone(), limit })
         },
     };
-    RecordedCache {
+    RecordedAllocator {
         pool_name: track.info.covers.has_user_names().then(|| track.names.text(pool.name).into()),
         recorded_peak: (!pool.is_polled()).then_some(Bytes::ZERO),
         ..cache
@@ -112,7 +117,7 @@ fn cache_of(track: &Track, pool: &Pool, oom: Option<EventId>, gpu: Option<Bytes>
 
 /// Returns the cache to assume for a track with no pool: the allocator that its file mentions, or
 /// else PyTorch's.
-fn assumed_cache(track: &Track, failure: Option<&Oom>) -> RecordedCache {
+fn assumed_cache(track: &Track, failure: Option<&Oom>) -> RecordedAllocator {
     let allocator = failure.and_then(|oom| oom.allocator.as_ref());
     let is_xla = allocator.is_some_and(|state| state.kind == Some(PoolKind::Xla))
         || track.info.framework == Some(Framework::Xla);
@@ -247,7 +252,7 @@ impl Workload {
             Some(it) => it.pool.limit == AllocatorLimit::Unrecorded && it.has_room() == Some(true),
             None => has_retried && self.bounds.room.is_none(),
         };
-        let RecordedCache { setup, recorded_peak, .. } = &mut self.caches[0];
+        let RecordedAllocator { setup, recorded_peak, .. } = &mut self.caches[0];
         let AllocatorSetup::Torch { conf, limit: limit @ None } = setup else { return };
         let is_stated = torch_fraction(conf).and(self.bounds.gpu).is_some();
         if is_unexplained && recorded_peak.is_some() && !is_stated {

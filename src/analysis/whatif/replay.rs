@@ -6,7 +6,7 @@ use gpumem_driver::{DriverError, Handle, PAGE};
 
 use super::replay_driver::ReplayDriver;
 use super::workload::{
-    AllocatorSetup, InitialSegment, MemoryBounds, RecordedCache, ReplayRequest, RequestRoute,
+    AllocatorSetup, InitialSegment, MemoryBounds, RecordedAllocator, ReplayRequest, RequestRoute,
     Workload, with_address,
 };
 
@@ -175,7 +175,7 @@ impl ReplayState<'_> {
     /// Lays a cache out as it was when the history began, and returns whether it could. Under a
     /// lower limit the cache would have released its idle segments by then, or else had another
     /// layout.
-    fn restore(&mut self, number: usize, cache: &RecordedCache) -> Result<bool, DriverError> {
+    fn restore(&mut self, number: usize, cache: &RecordedAllocator) -> Result<bool, DriverError> {
         let ReplayAllocator::Torch(torch) = &mut self.allocators[number] else { return Ok(false) };
         if torch.is_expandable() || cache.initial_segments.is_empty() {
             return Ok(false);
@@ -282,7 +282,7 @@ impl ReplayEnvironment<'_> {
         let workload = self.workload;
         let caches = workload.caches.iter().enumerate();
         let setups = caches.map(|(number, it)| if number == varied { setup } else { &it.setup });
-        let obeys = |(setup, cache): (&AllocatorSetup, &RecordedCache)| {
+        let obeys = |(setup, cache): (&AllocatorSetup, &RecordedAllocator)| {
             self.keeps_limits && setup.limit() == cache.setup.limit()
         };
         let mut replay = ReplayState {

@@ -6,7 +6,7 @@ use gpumem_core::model::{AllocConfVariable, Bytes, SettingsFix, WhatIfVariant, X
 
 use super::fraction::{Assignment, assignment, fraction_of};
 use super::replay::{ReplayEnvironment, ReplayOutcome};
-use super::workload::{AllocatorSetup, RecordedCache};
+use super::workload::{AllocatorSetup, RecordedAllocator};
 
 /// One row of `whatif`'s table: the settings of one allocator, and the outcome of replaying the
 /// workload with them.
@@ -45,14 +45,14 @@ impl<'a> WhatIfRow<'a> {
     }
 
     /// Returns the varied cache as it was recorded.
-    pub fn recorded(&self) -> &'a RecordedCache {
+    pub fn recorded(&self) -> &'a RecordedAllocator {
         &self.environment.workload.caches[self.cache]
     }
 
     /// Returns the environment variable and value that differ from the recorded setup. Returns
     /// `None` if the only difference is a limit that the program set by a call.
     fn assignment(&self) -> Option<Assignment> {
-        let RecordedCache { setup: own, xla, .. } = self.recorded();
+        let RecordedAllocator { setup: own, xla, .. } = self.recorded();
         if let Some(conf) = self.setup.conf() {
             let is_changed = own.conf() != Some(conf);
             return is_changed.then(|| (AllocConfVariable::Cuda.to_string(), conf.into()));

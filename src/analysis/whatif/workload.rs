@@ -106,7 +106,7 @@ pub fn torch_fraction(conf: &str) -> Option<f64> {
 /// One of the framework allocators that shared the GPU in the recorded run, with its settings and
 /// peaks.
 #[derive(Clone)]
-pub struct RecordedCache {
+pub struct RecordedAllocator {
     pub setup: AllocatorSetup,
     /// XLA's settings. They are empty for PyTorch's cache.
     pub xla: XlaSettings,
@@ -152,7 +152,7 @@ pub enum WorkloadDetail {
 pub struct Workload {
     pub detail: WorkloadDetail,
     /// The run's allocators. The one that a question is about comes first.
-    pub caches: Vec<RecordedCache>,
+    pub caches: Vec<RecordedAllocator>,
     pub requests: Vec<ReplayRequest>,
     /// In a history, the event that allocated the block of each `Alloc` in turn.
     pub alloc_events: Vec<EventId>,

@@ -12,7 +12,7 @@ use clap_lex::OsStrExt;
 use gpumem_analysis::fit::{self, SizePredictor};
 use gpumem_analysis::whatif::WhatIfQuestion;
 use gpumem_core::model::FitReport;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_screen::app::AppMessage;
 use gpumem_screen::runtime::exit_code;
 
@@ -52,7 +52,7 @@ fn from_files(
 ) -> Result<FitResult> {
     let (sizes, paths): (Vec<_>, Vec<_>) =
         arguments.runs.iter().map(|word| parse_size_and_file(word)).collect::<Result<_>>()?;
-    let load = |path| files::load_with_progress(&[path], Budget::WHOLE);
+    let load = |path| files::load_with_progress(&[path], EventBudget::WHOLE);
     let inputs: Vec<_> = paths.into_iter().map(load).collect::<Result<_>>()?;
     usage.check_inputs(&inputs, SCRIPT_FLAGS)?;
     let mut histories = Vec::new();

@@ -68,7 +68,7 @@ pub(crate) use record::{PoolCounters, TrackCounters};
 pub use record::{Record, RecordEntry};
 pub use report::{
     HostFigures, LargeBlock, MemoryHolders, Report, ReportRow, ReportTable, ReservationGroup,
-    Retainer, RoleFigures, SummaryFigures,
+    Retainer, RoleBytes, SummaryFigures,
 };
 pub use size_parsing::ParseSizeError;
 pub use torch_settings::{AllocConfError, TorchSettings};

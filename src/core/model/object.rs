@@ -19,7 +19,8 @@ pub enum ObjectKind {
     /// A range of the process's virtual address space whose contents are not known.
     Range,
     /// A virtual address range reserved for a pool, for graph memory or by the `reserve` command.
-    Window,
+    #[serde(rename = "window")]
+    ReservedRange,
     /// Device memory that an allocator got from the driver, and from which it cuts blocks.
     Segment,
     /// Device memory handed to the program.
@@ -42,7 +43,7 @@ impl ObjectKind {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Range => "range",
-            Self::Window => "window",
+            Self::ReservedRange => "reserved range",
             Self::Segment => "segment",
             Self::Block => "block",
             Self::Host => "host memory",
@@ -161,7 +162,7 @@ impl Object {
             totals.reserved = self.size;
         }
         match self.kind {
-            ObjectKind::Window | ObjectKind::Segment => totals.committed = self.committed,
+            ObjectKind::ReservedRange | ObjectKind::Segment => totals.committed = self.committed,
             ObjectKind::Block => {
                 totals.committed = self.committed;
                 totals.requested = self.requested;

@@ -66,7 +66,7 @@ impl SummaryFigures {
 /// How much memory one kind of tensor holds, such as gradients or activations, in requested bytes
 /// before the allocator's rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct RoleFigures {
+pub struct RoleBytes {
     /// The bytes at the report's moment, or `None` if that moment's detail was dropped.
     pub bytes: Option<Bytes>,
     /// The most bytes at any time.
@@ -135,7 +135,7 @@ pub struct MemoryHolders {
     pub track: Option<String>,
     pub iteration: Option<u32>,
     pub phase: Option<Phase>,
-    pub roles: Option<BTreeMap<Role, RoleFigures>>,
+    pub roles: Option<BTreeMap<Role, RoleBytes>>,
     pub roles_inferred: bool,
     pub largest: Vec<LargeBlock>,
     /// The values that a failed XLA allocation was meant to hold.

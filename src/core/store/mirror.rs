@@ -7,17 +7,17 @@ use crate::model::Object;
 
 /// The last recorded snapshot of a set of objects. Given the next snapshot, it records only the
 /// differences as events.
-pub struct Mirror<K> {
+pub struct ObjectDiffer<K> {
     objects: BTreeMap<K, Object>,
 }
 
-impl<K> Default for Mirror<K> {
+impl<K> Default for ObjectDiffer<K> {
     fn default() -> Self {
         Self { objects: BTreeMap::new() }
     }
 }
 
-impl<K: Ord> Mirror<K> {
+impl<K: Ord> ObjectDiffer<K> {
     pub fn objects(&self) -> &BTreeMap<K, Object> {
         &self.objects
     }

@@ -30,9 +30,9 @@ pub use event_map::EventMap;
 pub use history::History;
 pub use journal::Journal;
 pub use live_set::LiveSet;
-pub use mirror::Mirror;
+pub use mirror::ObjectDiffer;
 pub use moment::Moment;
-pub use track::{Alive, Revision, Track};
+pub use track::{LiveObject, Revision, Track};
 
 #[cfg(test)]
 pub mod tests;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::live_set::{LiveSet, ObjectEvents};
-use super::track::{Alive, Track};
+use super::track::{LiveObject, Track};
 use crate::model::{
     Bytes, Change, EventId, FastMap, Object, ObjectId, ObjectKind, ObjectState, Pool, Reading,
     Step, Symbol, Time, Totals,
@@ -61,15 +61,15 @@ impl<'a> Moment<'a> {
     }
 
     #[inline]
-    fn alive(&self, versions: ObjectEvents) -> Option<Alive<'a>> {
-        Some(Alive {
+    fn alive(&self, versions: ObjectEvents) -> Option<LiveObject<'a>> {
+        Some(LiveObject {
             object: self.track.object_in(versions.latest as usize)?,
             born: self.track.pages.id_of(versions.first as usize),
         })
     }
 
     /// Iterates over the live objects, in no particular order.
-    pub fn objects(self) -> impl Iterator<Item = Alive<'a>> {
+    pub fn objects(self) -> impl Iterator<Item = LiveObject<'a>> {
         self.live_set.objects().filter_map(move |versions| self.alive(versions))
     }
 
@@ -82,19 +82,19 @@ impl<'a> Moment<'a> {
         self.live_set.sort_for_iteration();
     }
 
-    pub fn object(&self, id: ObjectId) -> Option<Alive<'a>> {
+    pub fn object(&self, id: ObjectId) -> Option<LiveObject<'a>> {
         self.alive(self.live_set.object(id)?)
     }
 
-    pub fn named(self, name: &str) -> Option<Alive<'a>> {
-        let matches = |alive: &Alive| {
+    pub fn named(self, name: &str) -> Option<LiveObject<'a>> {
+        let matches = |alive: &LiveObject| {
             alive.object.kind != ObjectKind::Range
                 && self.track.names.text(alive.object.name) == name
         };
         self.objects().filter(matches).max_by_key(|alive| alive.born)
     }
 
-    pub fn age(&self, alive: Alive) -> Duration {
+    pub fn age(&self, alive: LiveObject) -> Duration {
         self.time() - self.track.time_of(alive.born)
     }
 
@@ -150,7 +150,7 @@ impl<'a> Moment<'a> {
         if self.is_at_end() {
             sums.extend(self.pools().map(|pool| (pool.name, self.track.tally(pool.name).now)));
         } else {
-            for Alive { object, .. } in self.objects() {
+            for LiveObject { object, .. } in self.objects() {
                 sums.entry(object.pool).or_default().replace(None, Some(object));
             }
         }

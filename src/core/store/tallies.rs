@@ -11,7 +11,7 @@ use crate::model::{
 
 /// One memory pool's allocation count, current totals and peak totals, after the latest event.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct PoolTotals {
     pub allocations: u64,
     pub now: Totals,
     pub peak: Totals,
@@ -21,20 +21,20 @@ pub struct Tally {
 
 /// The memory totals of one process on one GPU after the latest event, in all and for each pool.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tallies {
+pub(super) struct RunningTotals {
     pub totals: Totals,
     /// The device memory held by the other processes that the sandbox has started.
     pub others: Bytes,
-    pools: IndexMap<Symbol, Tally, RandomState>,
+    pools: IndexMap<Symbol, PoolTotals, RandomState>,
     /// The index of the pool that was counted last, which the next event usually belongs to as
     /// well.
     recent: usize,
     kinds: FastMap<Symbol, PoolKind>,
 }
 
-impl Tallies {
+impl RunningTotals {
     #[inline]
-    fn tally_mut(&mut self, pool: Symbol) -> &mut Tally {
+    fn tally_mut(&mut self, pool: Symbol) -> &mut PoolTotals {
         if self.pools.get_index(self.recent).is_none_or(|(&recent, _)| recent != pool) {
             let entry = self.pools.entry(pool);
             self.recent = entry.index();
@@ -78,7 +78,7 @@ impl Tallies {
         self.kinds.insert(pool.name, pool.kind);
     }
 
-    pub fn of(&self, pool: Symbol) -> Tally {
+    pub fn of(&self, pool: Symbol) -> PoolTotals {
         self.pools.get(&pool).copied().unwrap_or_default()
     }
 
@@ -98,7 +98,7 @@ impl Tallies {
     pub fn save(&self) -> Vec<PoolCounters> {
         let names: BTreeSet<Symbol> = self.pools.keys().chain(self.kinds.keys()).copied().collect();
         let count = |name| {
-            let Tally { allocations, peak, .. } = self.of(name);
+            let PoolTotals { allocations, peak, .. } = self.of(name);
             PoolCounters { name, kind: self.kind(name), allocations, peak }
         };
         names.into_iter().map(count).collect()

@@ -274,7 +274,7 @@ fn reading_the_links_finds_what_folding_the_events_does() {
             let end = track.end().0;
             for position in (0..end).step_by(end as usize / 40 + 1).chain([end]).map(EventId) {
                 let live_set = track.seek(position);
-                let sorted = |all: &mut dyn Iterator<Item = Alive>| {
+                let sorted = |all: &mut dyn Iterator<Item = LiveObject>| {
                     let mut all: Vec<_> = all.map(|alive| (alive.born, *alive.object)).collect();
                     all.sort_by_key(|(born, _)| *born);
                     all

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::levels::TotalsPyramid;
 use super::live_set::LiveSet;
 use super::pages::PageTable;
-use super::tallies::{Tallies, Tally};
+use super::tallies::{PoolTotals, RunningTotals};
 use super::unknown_ranges::UnknownRanges;
 use crate::model::{
     Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, Sample, Symbol,
@@ -29,7 +29,7 @@ const EVENTS_PER_OBJECT: usize = 2;
 
 /// An allocation or other `Object` that is live at some moment, with the event that created it.
 #[derive(Clone, Copy, Debug)]
-pub struct Alive<'a> {
+pub struct LiveObject<'a> {
     pub object: &'a Object,
     /// The event that created the object, or the one that restated it if that is not in memory.
     pub born: EventId,
@@ -91,7 +91,7 @@ pub struct Track {
     updates: Vec<u32>,
     /// The first slot of the newest events that the last eviction kept.
     pub(super) slots_before_newest: usize,
-    pub(super) tallies: Tallies,
+    pub(super) tallies: RunningTotals,
     pub(super) annotations: BTreeMap<ObjectId, Annotation>,
     pub(super) samples: Vec<Sample>,
     pub(super) evicted: u64,
@@ -209,9 +209,9 @@ impl Track {
 
     /// Iterates over the objects that the resident events among `ids` create.
     #[inline]
-    pub fn births(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = Alive<'_>> {
+    pub fn births(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = LiveObject<'_>> {
         self.ids(ids).filter_map(|born| match self.versions(born) {
-            (None, Some(object)) => Some(Alive { object, born }),
+            (None, Some(object)) => Some(LiveObject { object, born }),
             _ => None,
         })
     }
@@ -289,7 +289,7 @@ impl Track {
         self.position_after(self.unknown.last_end())..self.end()
     }
 
-    pub fn tally(&self, pool: Symbol) -> Tally {
+    pub fn tally(&self, pool: Symbol) -> PoolTotals {
         self.tallies.of(pool)
     }
 

@@ -7,7 +7,7 @@ use gpumem_core::model::{
     Bytes, Extent, GpuInventory, Object, ObjectKind, ProcessEnd, Reading, Record, Time, TrackInfo,
     TrackSource,
 };
-use gpumem_core::store::{Journal, Mirror};
+use gpumem_core::store::{Journal, ObjectDiffer};
 
 use super::process::{self, Mapping};
 use super::{HostMonitor, now};
@@ -98,7 +98,7 @@ pub struct ProcessWatcher {
     /// The process's start time, which tells it from a later process with the same PID.
     started: u64,
     journal: Journal,
-    ranges: Mirror<(Extent, MappingKind)>,
+    ranges: ObjectDiffer<(Extent, MappingKind)>,
     maps_read: Option<LastMapsRead>,
     /// The figures that are refreshed only when the address map is read.
     maps_reading: Reading,
@@ -122,7 +122,7 @@ impl ProcessWatcher {
             pid,
             started: seen.started,
             journal: Journal::new(track, info),
-            ranges: Mirror::default(),
+            ranges: ObjectDiffer::default(),
             maps_read: None,
             maps_reading: Reading::default(),
         })

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use gpumem_analysis::query::{Site, TrackAnalysis, classified_frames, largest_blocks};
 use gpumem_core::model::{Bytes, text};
-use gpumem_core::store::{Alive, History, Track};
+use gpumem_core::store::{History, LiveObject, Track};
 
 /// Returns the frames of a block's allocation stack, outermost first.
-fn frames(track: &Track, analysis: &TrackAnalysis, block: Alive) -> Vec<String> {
+fn frames(track: &Track, analysis: &TrackAnalysis, block: LiveObject) -> Vec<String> {
     let names = &track.names;
     let mut frames: Vec<_> =
         classified_frames(names, block.object.origin).map(|(_, place)| place.to_string()).collect();

@@ -7,7 +7,7 @@ use gpumem_core::model::{
     Bytes, Change, Event, EventId, FastMap, Object, ObjectId, ObjectKind, ObjectState, Phase,
     Provenance, Role, Time, Totals, text,
 };
-use gpumem_core::store::{Alive, History, Track};
+use gpumem_core::store::{History, LiveObject, Track};
 use serde::Serialize;
 
 /// The value of an exported row's `event` column.
@@ -99,7 +99,7 @@ impl RowBuilder<'_> {
             self.created_at.remove(&object.id);
         }
         let names = &self.track.names;
-        let alive = Alive { object, born };
+        let alive = LiveObject { object, born };
         ExportRow {
             id: Some(object.id.0.get()),
             kind: Some(object.kind),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use gpumem_core::model::{Coverage, OomCoverage, TrackInfo, TrackSource, parallel, text};
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 use gpumem_core::store::{History, Journal};
 
 pub(crate) use self::listing::matches;
@@ -27,7 +27,7 @@ pub fn name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
-fn load_one(path: &Path, budget: Budget, progress: &LoadProgress) -> Result<FileContents> {
+fn load_one(path: &Path, budget: EventBudget, progress: &LoadProgress) -> Result<FileContents> {
     if is_lesson(path) {
         bail!("{0} is a lesson; play it with `gpumem-tui lesson {0}`", name(path));
     }
@@ -39,7 +39,11 @@ fn load_one(path: &Path, budget: Budget, progress: &LoadProgress) -> Result<File
     loaded.with_context(|| name(path))
 }
 
-fn load_each(paths: &[PathBuf], budget: Budget, progress: &LoadProgress) -> Vec<Result<History>> {
+fn load_each(
+    paths: &[PathBuf],
+    budget: EventBudget,
+    progress: &LoadProgress,
+) -> Vec<Result<History>> {
     let share = budget.shared_by(paths.len());
     parallel::map(paths, |path| match load_one(path, share, progress)? {
         FileContents::History(history) => Ok(history),
@@ -76,7 +80,7 @@ struct LoadedFiles {
 }
 
 impl LoadedFiles {
-    fn add(&mut self, files: Vec<PathBuf>, budget: Budget, progress: &LoadProgress) {
+    fn add(&mut self, files: Vec<PathBuf>, budget: EventBudget, progress: &LoadProgress) {
         let has_failed = |log: &History| log.tracks.iter().any(|it| it.first_failure().is_some());
         for (outcome, file) in load_each(&files, budget, progress).into_iter().zip(files) {
             match outcome {
@@ -110,7 +114,7 @@ impl LoadedFiles {
 /// history already contains the OOM that a log quotes.
 fn load_candidates(
     [likely, mut passed_over]: [Vec<PathBuf>; 2],
-    budget: Budget,
+    budget: EventBudget,
     progress: &LoadProgress,
 ) -> Result<Vec<(PathBuf, History)>> {
     let mut found = LoadedFiles::default();
@@ -157,7 +161,7 @@ fn load_candidates(
 /// Loads files, folders and patterns into one history. An explicitly named file must be readable.
 pub fn load_all(
     paths: &[PathBuf],
-    budget: Budget,
+    budget: EventBudget,
     progress: &LoadProgress,
 ) -> Result<FileContents> {
     let (collective, named): (Vec<_>, Vec<_>) =

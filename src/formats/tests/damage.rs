@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gpumem_analysis::diagnose;
 use gpumem_core::model::{EventId, OomCause};
 use gpumem_core::store::recording::testing::{self as frames, recorded_closely};
-use gpumem_core::store::recording::{Budget, StoredAt};
+use gpumem_core::store::recording::{EventBudget, StoredAt};
 use gpumem_core::store::{History, recording};
 use gpumem_core::testing::{fixture, mutate, seeded};
 use gpumem_driver::sim::GpuProfile;
@@ -59,7 +59,7 @@ fn unshielded_version_1(bytes: &[u8]) -> Vec<u8> {
 /// Damages one payload and gives it sound checksums, or now and then damages the file as it is.
 fn damaged_version_2(mut bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
     // Half of the long ones are first abridged, as under a cap.
-    let abridged = recording::read_in_place(Cursor::new(&bytes), Budget::of(FEW_EVENTS * 4));
+    let abridged = recording::read_in_place(Cursor::new(&bytes), EventBudget::of(FEW_EVENTS * 4));
     if let Some(history) = abridged.unwrap().filter(|_| random.bool()) {
         bytes = recorded_closely(&Vec::from_iter(history.records()));
     }
@@ -122,7 +122,7 @@ fn run_on_profile(text: &str, seed: u64) -> bool {
 
 /// As the screen does when its cursor moves, and when it follows a file.
 fn read_parts(bytes: &[u8], random: &mut fastrand::Rng) {
-    let budget = Budget::of(FEW_EVENTS);
+    let budget = EventBudget::of(FEW_EVENTS);
     let stored_at = StoredAt { path: "".into(), track: random.u32(..4) };
     let position = EventId(random.u64(..2000));
     if let Some(track) = stored_at.read(Cursor::new(bytes), budget, &[position]).unwrap() {
@@ -170,7 +170,7 @@ fn exercise(reader: &str, seed: u64) -> bool {
         _ => {
             read_parts(&bytes, &mut random);
             let in_place =
-                recording::read_in_place(Cursor::new(&bytes), Budget::of(FEW_EVENTS)).unwrap();
+                recording::read_in_place(Cursor::new(&bytes), EventBudget::of(FEW_EVENTS)).unwrap();
             let Some(history) = in_place.or_else(|| read(&bytes).ok()) else { return false };
             use_history(history, &mut random);
             true

@@ -237,8 +237,11 @@ impl TorchCacheMirror {
             self.reserved_ranges.update(journal, range.address, |it| it.size = it.size.max(reach));
             return range.id;
         }
-        let range =
-            journal.add(Object { kind: ObjectKind::Window, committed: Bytes::ZERO, ..mapped });
+        let range = journal.add(Object {
+            kind: ObjectKind::ReservedRange,
+            committed: Bytes::ZERO,
+            ..mapped
+        });
         self.reserved_ranges.insert(range);
         range.id
     }

@@ -25,7 +25,7 @@ fn figures_from_scratch(history: &History) -> Figures {
     };
     let total = |kind| extents(kind).iter().map(|extent| extent.size).sum::<Bytes>();
     let mut runs = extents(ObjectKind::Segment);
-    if !extents(ObjectKind::Window).is_empty() {
+    if !extents(ObjectKind::ReservedRange).is_empty() {
         runs = coalesce(runs);
     }
     let idle = subtract(&runs, &coalesce(extents(ObjectKind::Block)));

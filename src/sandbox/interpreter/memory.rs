@@ -82,7 +82,7 @@ impl Interpreter {
         let size = self.request(size);
         let kind = BufferKind::Reservation { mappings: BTreeSet::new() };
         self.make(name, kind, Call::Reserve(size), |start| {
-            Object::new(ObjectKind::Window, Extent::new(start, size))
+            Object::new(ObjectKind::ReservedRange, Extent::new(start, size))
         })
     }
 

@@ -35,7 +35,11 @@ impl Interpreter {
         let new = large.max_by_key(|range| range.size);
         let extent = new.or(result.is_ok().then_some(Extent::new(Address::NULL, expected)));
         let origin = self.journal.origin(call.function_name().unwrap_or_default(), Vec::new());
-        (result, extent.map(|extent| Object { origin, ..Object::new(ObjectKind::Window, extent) }))
+        (
+            result,
+            extent
+                .map(|extent| Object { origin, ..Object::new(ObjectKind::ReservedRange, extent) }),
+        )
     }
 
     fn cuda_pool(&mut self, name: &str, call: Call, max: Bytes) -> Result<NamedPool, CommandError> {

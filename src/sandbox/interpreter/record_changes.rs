@@ -57,16 +57,16 @@ fn update_holdings(
     objects: &mut RecordedObjects,
 ) {
     let holdings = allocator.holdings_touching(place);
-    let expandable = holdings.iter().any(|(kind, _)| *kind == ObjectKind::Window);
+    let expandable = holdings.iter().any(|(kind, _)| *kind == ObjectKind::ReservedRange);
     for (kind, extent) in holdings {
         let function = match kind {
-            ObjectKind::Window => "cuMemAddressReserve",
+            ObjectKind::ReservedRange => "cuMemAddressReserve",
             ObjectKind::Host => "mmap, for the pool's index",
             ObjectKind::Pinned => "cuMemHostAlloc",
             _ if expandable || pool.kind == PoolKind::Xla => "cuMemCreate+Map",
             _ => "cuMemAlloc",
         };
-        let committed = if kind == ObjectKind::Window { Bytes::ZERO } else { extent.size };
+        let committed = if kind == ObjectKind::ReservedRange { Bytes::ZERO } else { extent.size };
         let part = Object { committed, ..Object::new(kind, extent) };
         let origin = journal.origin(function, Vec::new());
         let part = Object { name: pool.name, pool: pool.name, origin, ..part };

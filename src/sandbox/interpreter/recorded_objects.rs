@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use gpumem_core::model::{Address, Bytes, Extent, Object, ObjectKind, OriginId, Symbol, coalesce};
-use gpumem_core::store::{Journal, Mirror};
+use gpumem_core::store::{Journal, ObjectDiffer};
 
 use super::address_map::MeasuredMap;
 use super::overlap_counts::OverlapCounts;
@@ -30,7 +30,7 @@ impl ObjectKey {
 /// the changes that the current sandbox command has yet to record.
 #[derive(Default)]
 pub(super) struct ObjectLayer {
-    recorded: Mirror<ObjectKey>,
+    recorded: ObjectDiffer<ObjectKey>,
     /// The changed objects as they should be after this step. `None` marks one to remove.
     staged: BTreeMap<ObjectKey, Option<Object>>,
 }

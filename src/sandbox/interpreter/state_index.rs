@@ -8,7 +8,7 @@ use gpumem_core::model::{
     Address, Bytes, Change, EventId, Extent, FastMap, Object, ObjectId, ObjectKind, Pool, PoolKind,
     Symbol, Totals,
 };
-use gpumem_core::store::{Alive, LiveSet, Moment, Track};
+use gpumem_core::store::{LiveObject, LiveSet, Moment, Track};
 use gpumem_driver::FreeSpace;
 
 use super::overlap_counts::OverlapCounts;
@@ -25,7 +25,7 @@ pub(super) struct ObjectsByName {
 }
 
 impl ObjectsByName {
-    fn fold(&mut self, track: &Track, delta: Delta, Alive { object, born }: Alive) {
+    fn fold(&mut self, track: &Track, delta: Delta, LiveObject { object, born }: LiveObject) {
         let is_new = delta == Delta::Added;
         if let Some(parent) = object.parent {
             delta.apply(self.committed_inside.entry(parent).or_default(), object.committed);
@@ -122,15 +122,18 @@ impl StateIndex {
     pub fn largest_hole(&mut self, track: &Track) -> Option<Bytes> {
         let space = Extent::new(Address::NULL, track.info.space?);
         let moment = track.moment(&self.live_set);
-        let (_, free) = self.addresses.at(moment, |(taken, free), delta, Alive { object, .. }| {
-            let free = free.get_or_insert_with(|| FreeSpace::new(space));
-            let extent = object.extent();
-            match delta {
-                _ if !object.has_address() => {}
-                Delta::Added => taken.add(extent).into_iter().for_each(|it| free.occupy(it)),
-                Delta::Removed => taken.remove(extent).into_iter().for_each(|it| free.release(it)),
-            }
-        });
+        let (_, free) =
+            self.addresses.at(moment, |(taken, free), delta, LiveObject { object, .. }| {
+                let free = free.get_or_insert_with(|| FreeSpace::new(space));
+                let extent = object.extent();
+                match delta {
+                    _ if !object.has_address() => {}
+                    Delta::Added => taken.add(extent).into_iter().for_each(|it| free.occupy(it)),
+                    Delta::Removed => {
+                        taken.remove(extent).into_iter().for_each(|it| free.release(it))
+                    }
+                }
+            });
         free.as_ref().map_or(Some(space.size), FreeSpace::largest)
     }
 }

@@ -12,7 +12,7 @@ use strum::{IntoEnumIterator, VariantNames};
 
 use super::destination::LessonDestination;
 use super::fit_spec::FitSpec;
-use super::lesson::{Lesson, LessonPanel, LetDefinition, QuizQuestion, Slide};
+use super::lesson::{Lesson, LessonPanel, LessonStep, LetDefinition, QuizQuestion};
 use super::template;
 use crate::interpreter::{check_profile, check_profiles};
 
@@ -190,7 +190,7 @@ impl<'a> LessonParser<'a> {
             None => vec![LessonPanel::Memory, LessonPanel::Steps],
         };
         let title = clean(title).into();
-        self.lesson.slides.push(Slide { title, line, panels, ..Slide::default() });
+        self.lesson.slides.push(LessonStep { title, line, panels, ..LessonStep::default() });
         self.has_commands = false;
     }
 
@@ -326,7 +326,7 @@ fn panel(word: &str) -> anyhow::Result<LessonPanel> {
     word.parse().map_err(|_| anyhow!("`{word}` is not a panel{}", hint()))
 }
 
-fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
+fn set(slide: &mut LessonStep, key: &str, value: &str) -> anyhow::Result<()> {
     match (key, value) {
         ("show", _) => slide.panels = words(value).map(panel).collect::<Result<_, _>>()?,
         ("light", _) => slide.light = words(value).map(Into::into).collect(),
@@ -362,7 +362,7 @@ fn set(slide: &mut Slide, key: &str, value: &str) -> anyhow::Result<()> {
 }
 
 /// Adds a line to a slide's question, its answers, or the text before or after its commands.
-fn add_text(slide: &mut Slide, line: &str, has_commands: bool) -> anyhow::Result<()> {
+fn add_text(slide: &mut LessonStep, line: &str, has_commands: bool) -> anyhow::Result<()> {
     if let Some(text) = line.strip_prefix("? ") {
         ensure!(!has_commands, "a question goes before its step's commands");
         ensure!(slide.question.is_none(), "a step has one question at most");
@@ -390,7 +390,7 @@ fn add_prose(text: &mut String, line: &str) {
     }
 }
 
-fn check(slide: &Slide, has_fit: bool) -> anyhow::Result<()> {
+fn check(slide: &LessonStep, has_fit: bool) -> anyhow::Result<()> {
     if let Some(question) = &slide.question {
         ensure!(
             question.right.is_some() && (2..=MAX_ANSWERS).contains(&question.answers.len()),

@@ -50,7 +50,7 @@ pub struct QuizQuestion {
 
 /// One step of a lesson: its text, its panels, and the commands that it runs.
 #[derive(Clone, Debug, Default)]
-pub struct Slide {
+pub struct LessonStep {
     pub title: String,
     /// The line number of the step's heading in the file.
     pub(super) line: usize,
@@ -85,7 +85,7 @@ pub struct Slide {
     pub(super) has_solution: bool,
 }
 
-impl Slide {
+impl LessonStep {
     /// Whether the step runs commands or moves in the recording, so that it has a before and an
     /// after.
     pub fn has_action(&self) -> bool {
@@ -117,7 +117,7 @@ pub struct Lesson {
     pub recording: Option<String>,
     /// The runs behind the lesson's `fit` chart and figures.
     pub fit_spec: Option<FitSpec>,
-    pub slides: Vec<Slide>,
+    pub slides: Vec<LessonStep>,
     pub values: Vec<LetDefinition>,
 }
 

@@ -12,7 +12,7 @@ mod template;
 
 pub use course::{CLASS, COURSE, built_in, built_in_recording};
 pub use lesson::{Lesson, LessonPanel, QuizQuestion};
-pub use player::{LessonPlayer, SlidePhase};
+pub use player::{LessonPlayer, StepPhase};
 pub use prose::{Emphasis, LessonParagraph};
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use gpumem_core::store::History;
 use gpumem_formats::script::{Figure, ScriptError, ScriptLine};
 
 use super::fit_spec;
-use super::lesson::{Lesson, Slide};
+use super::lesson::{Lesson, LessonStep};
 use super::prose::{self, LessonParagraph};
 use super::recording::{HistoryMoment, RecordingStops};
 use super::template;
@@ -17,7 +17,7 @@ use crate::interpreter::describe_figure;
 
 /// Whether a lesson's step is shown before or after its commands have run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SlidePhase {
+pub enum StepPhase {
     Before,
     After,
 }
@@ -26,9 +26,9 @@ pub enum SlidePhase {
 #[derive(Clone, Copy, PartialEq)]
 enum AwaitedLines {
     /// A restart and all the lesson's lines, up to this phase of the current step.
-    Replay(SlidePhase),
+    Replay(StepPhase),
     /// Only the lines that have yet to run to reach this phase of the current step.
-    Lines(SlidePhase),
+    Lines(StepPhase),
     /// The `expect` lines that check the learner's attempt at a task.
     Goal,
 }
@@ -39,7 +39,7 @@ pub struct LessonPlayer {
     pub lesson: Lesson,
     /// The index of the current step.
     pub slide_index: usize,
-    pub phase: SlidePhase,
+    pub phase: StepPhase,
     pub answers: Vec<Option<usize>>,
     /// Whether the learner has run their own commands since the lesson's last one.
     pub has_diverged: bool,
@@ -75,7 +75,7 @@ impl LessonPlayer {
             slide_index: first.min(lesson.slides.len() - 1),
             answers: vec![None; lesson.slides.len()],
             lesson,
-            phase: SlidePhase::Before,
+            phase: StepPhase::Before,
             has_diverged: false,
             unmet_goal: None,
             fit: None,
@@ -90,7 +90,7 @@ impl LessonPlayer {
     /// Returns a player, and the lines that bring the sandbox to the start of step `first`.
     pub fn start(lesson: Lesson, opening: ScriptLine, first: usize) -> (Self, Vec<ScriptLine>) {
         let mut player = Self::new(lesson, opening, first);
-        let lines = player.replay(SlidePhase::Before);
+        let lines = player.replay(StepPhase::Before);
         (player, lines)
     }
 
@@ -105,7 +105,7 @@ impl LessonPlayer {
         Ok(Self { recording: stops, fit, ..Self::new(lesson, ScriptLine::restart(), first) })
     }
 
-    pub fn slide(&self) -> &Slide {
+    pub fn slide(&self) -> &LessonStep {
         &self.lesson.slides[self.slide_index]
     }
 
@@ -118,10 +118,10 @@ impl LessonPlayer {
     }
 
     /// How many of the lesson's lines have run in that phase of the current step.
-    fn lines_by(&self, phase: SlidePhase) -> usize {
+    fn lines_by(&self, phase: StepPhase) -> usize {
         match phase {
-            SlidePhase::Before => self.lines_in(self.slide_index) + self.slide().set_up,
-            SlidePhase::After => self.lines_in(self.slide_index + 1),
+            StepPhase::Before => self.lines_in(self.slide_index) + self.slide().set_up,
+            StepPhase::After => self.lines_in(self.slide_index + 1),
         }
     }
 
@@ -129,14 +129,14 @@ impl LessonPlayer {
         self.moments.len().saturating_sub(1)
     }
 
-    fn replay(&mut self, phase: SlidePhase) -> Vec<ScriptLine> {
+    fn replay(&mut self, phase: StepPhase) -> Vec<ScriptLine> {
         self.awaited = Some(AwaitedLines::Replay(phase));
         let lines = self.lines().take(self.lines_by(phase));
         std::iter::once(&self.opening).chain(lines).cloned().collect()
     }
 
     /// Goes to that phase of the current step, and returns what has to run for that.
-    fn reach(&mut self, phase: SlidePhase) -> Vec<ScriptLine> {
+    fn reach(&mut self, phase: StepPhase) -> Vec<ScriptLine> {
         if self.has_diverged {
             return self.replay(phase);
         }
@@ -155,11 +155,11 @@ impl LessonPlayer {
     }
 
     pub fn is_task(&self) -> bool {
-        !self.slide().goal.is_empty() && self.phase == SlidePhase::Before
+        !self.slide().goal.is_empty() && self.phase == StepPhase::Before
     }
 
     pub fn is_asking(&self) -> bool {
-        self.slide().question.is_some() && self.phase == SlidePhase::Before
+        self.slide().question.is_some() && self.phase == StepPhase::Before
     }
 
     pub fn was_solved_by_hand(&self) -> bool {
@@ -168,21 +168,21 @@ impl LessonPlayer {
 
     pub fn is_over(&self) -> bool {
         self.slide_index + 1 == self.lesson.slides.len()
-            && (self.phase == SlidePhase::After || !self.slide().has_action())
+            && (self.phase == StepPhase::After || !self.slide().has_action())
     }
 
     /// Moves forward, and returns the lines that have to run for that.
     pub fn advance(&mut self) -> Vec<ScriptLine> {
         match self.phase {
             _ if self.is_busy() || self.is_over() => Vec::new(),
-            SlidePhase::Before if self.has_diverged && self.is_task() => {
+            StepPhase::Before if self.has_diverged && self.is_task() => {
                 self.awaited = Some(AwaitedLines::Goal);
                 self.slide().goal.clone()
             }
-            SlidePhase::Before if self.slide().has_action() => self.play_slide(),
+            StepPhase::Before if self.slide().has_action() => self.play_slide(),
             _ => {
                 self.slide_index += 1;
-                self.phase = SlidePhase::Before;
+                self.phase = StepPhase::Before;
                 self.solved_at = None;
                 self.rejoin()
             }
@@ -191,7 +191,7 @@ impl LessonPlayer {
 
     /// Runs the step's own commands: for a task, its solution.
     pub fn play_slide(&mut self) -> Vec<ScriptLine> {
-        self.reach(SlidePhase::After)
+        self.reach(StepPhase::After)
     }
 
     /// Undoes the learner's own commands, by returning the lines that replay the lesson up to here.
@@ -203,12 +203,12 @@ impl LessonPlayer {
     pub fn back(&mut self) {
         match self.phase {
             _ if self.is_busy() => {}
-            SlidePhase::After => self.phase = SlidePhase::Before,
-            SlidePhase::Before if self.slide_index == 0 => {}
-            SlidePhase::Before => {
+            StepPhase::After => self.phase = StepPhase::Before,
+            StepPhase::Before if self.slide_index == 0 => {}
+            StepPhase::Before => {
                 self.slide_index -= 1;
                 self.phase =
-                    if self.slide().has_action() { SlidePhase::After } else { SlidePhase::Before };
+                    if self.slide().has_action() { StepPhase::After } else { StepPhase::Before };
             }
         }
         self.solved_at = None;
@@ -235,18 +235,18 @@ impl LessonPlayer {
                 let moments = last_moments(history, self.slide().goal.len());
                 self.unmet_goal = failed_among(history, &moments);
                 if self.unmet_goal.is_none() {
-                    self.phase = SlidePhase::After;
+                    self.phase = StepPhase::After;
                     self.solved_at = moments.last().copied();
                 }
             }
         }
     }
 
-    fn moment_in(&self, phase: SlidePhase) -> Option<HistoryMoment> {
+    fn moment_in(&self, phase: StepPhase) -> Option<HistoryMoment> {
         match (&self.recording, phase) {
-            (Some(stops), SlidePhase::Before) => Some(stops.moment_after(self.slide_index)),
-            (Some(stops), SlidePhase::After) => Some(stops.moment_after(self.slide_index + 1)),
-            (None, SlidePhase::After) if self.solved_at.is_some() => self.solved_at,
+            (Some(stops), StepPhase::Before) => Some(stops.moment_after(self.slide_index)),
+            (Some(stops), StepPhase::After) => Some(stops.moment_after(self.slide_index + 1)),
+            (None, StepPhase::After) if self.solved_at.is_some() => self.solved_at,
             (None, _) => self.moments.get(self.lines_by(phase)).copied(),
         }
     }
@@ -284,7 +284,7 @@ impl LessonPlayer {
     }
 
     /// Turns a step's text into paragraphs, with its figures filled in as they are in `phase`.
-    pub fn read(&self, text: &str, phase: SlidePhase, history: &History) -> Vec<LessonParagraph> {
+    pub fn read(&self, text: &str, phase: StepPhase, history: &History) -> Vec<LessonParagraph> {
         let unknown = if self.is_busy() { "…" } else { "(unknown)" };
         let Ok(filled) = template::fill(text, |name| {
             Ok::<_, Infallible>(self.value(name, phase, history).unwrap_or_else(|| unknown.into()))
@@ -293,7 +293,7 @@ impl LessonPlayer {
     }
 
     /// A `let`'s figure as it was at its line, or any other figure as it is in that phase.
-    fn value(&self, name: &str, phase: SlidePhase, history: &History) -> Option<String> {
+    fn value(&self, name: &str, phase: StepPhase, history: &History) -> Option<String> {
         let describe = |(track, position): HistoryMoment, figure: &Figure| {
             let of_role =
                 self.recording.as_ref().and_then(|it| it.role_figure(history, position, figure));
@@ -311,7 +311,8 @@ impl LessonPlayer {
     /// Returns the moment after the last command or `at>` above a line of the lesson's file.
     fn moment_at_line(&self, number: usize) -> Option<HistoryMoment> {
         if let Some(stops) = &self.recording {
-            let is_above = |slide: &Slide| slide.destination.is_some_and(|(_, line)| line < number);
+            let is_above =
+                |slide: &LessonStep| slide.destination.is_some_and(|(_, line)| line < number);
             let moved = self.lesson.slides.iter().rposition(is_above);
             return Some(stops.moment_after(moved.map_or(0, |slide| slide + 1)));
         }

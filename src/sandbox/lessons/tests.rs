@@ -63,7 +63,7 @@ fn a_block_of_code_stays_as_it_is_written() {
     let lesson = Lesson::parse(&format!("format: 2\ntitle: T\n## Step\n{code}\nEnd."), false);
     let (player, _) =
         LessonPlayer::start(lesson.unwrap(), gpumem_formats::script::ScriptLine::restart(), 0);
-    let read = player.read(&player.slide().before, SlidePhase::Before, &Default::default());
+    let read = player.read(&player.slide().before, StepPhase::Before, &Default::default());
     let lines: Vec<_> = read.iter().map(|line| line.marker.clone() + &line.plain()).collect();
     assert_eq!(lines, ["  # one {a}", "  for i in r:", "      x = f(i)", "  > y", "End."]);
 }

@@ -4,7 +4,7 @@
 use gpumem_analysis::query::{OwnerBands, TrackAnalysis};
 use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
-use gpumem_core::store::recording::Budget;
+use gpumem_core::store::recording::EventBudget;
 
 use super::job::JobSlot;
 
@@ -42,13 +42,18 @@ pub struct DetailLoader {
     /// The event that the user marked while it was still loading.
     pub(super) to_mark: Option<EventId>,
     /// How much of the recording one load keeps in memory.
-    pub(super) budget: Budget,
+    pub(super) budget: EventBudget,
     pub(super) reading: JobSlot<SeekTarget, anyhow::Result<ReloadedTrack>>,
 }
 
 impl Default for DetailLoader {
     fn default() -> Self {
-        Self { wanted: None, to_mark: None, budget: Budget::USUAL, reading: JobSlot::default() }
+        Self {
+            wanted: None,
+            to_mark: None,
+            budget: EventBudget::USUAL,
+            reading: JobSlot::default(),
+        }
     }
 }
 

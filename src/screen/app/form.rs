@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_core::model::{Bytes, EventId, FastMap, GIB};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use gpumem_formats::script::{DEFAULT, NameKind, ScriptScope};
 use tui_input::Input;
 
@@ -164,7 +164,7 @@ pub(super) fn default_size(moment: Option<Moment>) -> Bytes {
 /// Returns a choice for each live object of these kinds, newest first.
 fn existing(kinds: &[NameKind], scope: &ScriptScope, moment: Option<Moment>) -> Vec<FieldChoice> {
     let Some(moment) = moment else { return Vec::new() };
-    let name_of = |alive: Alive| (moment.track.names.text(alive.object.name), alive.born);
+    let name_of = |alive: LiveObject| (moment.track.names.text(alive.object.name), alive.born);
     let born: FastMap<&str, EventId> = moment.objects().map(name_of).collect();
     let mut names: Vec<_> = scope.live(kinds).filter(|name| born.contains_key(name)).collect();
     names.sort_by_key(|name| Reverse(born[name]));

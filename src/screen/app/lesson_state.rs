@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use gpumem_core::model::FitReport;
 use gpumem_core::store::History;
 use gpumem_formats::script::{ScriptError, ScriptLine, parse_line};
-use gpumem_sandbox::lessons::{COURSE, LessonPlayer, SlidePhase, built_in_recording};
+use gpumem_sandbox::lessons::{COURSE, LessonPlayer, StepPhase, built_in_recording};
 
 use super::action::LessonAction;
 use super::menu::Menu;
@@ -78,9 +78,9 @@ impl LessonState {
         let slide = player.slide();
         let count = |text: &str| text.split(' ').count();
         let words = match player.phase {
-            SlidePhase::Before if player.is_asking() => count(&slide.before) + WORDS_PER_QUESTION,
-            SlidePhase::Before => count(&slide.before),
-            SlidePhase::After => count(&slide.after),
+            StepPhase::Before if player.is_asking() => count(&slide.before) + WORDS_PER_QUESTION,
+            StepPhase::Before => count(&slide.before),
+            StepPhase::After => count(&slide.after),
         };
         PAUSE + PER_WORD * words as u32
     }
@@ -98,7 +98,7 @@ impl LessonState {
     /// shows briefly.
     pub fn highlights_changes(&self) -> Option<bool> {
         let player = self.player()?;
-        let has_acted = player.phase == SlidePhase::After || player.has_diverged;
+        let has_acted = player.phase == StepPhase::After || player.has_diverged;
         Some(has_acted && player.lesson.recording.is_none())
     }
 

@@ -24,7 +24,7 @@ impl From<String> for ObjectCommand {
 /// does not count.
 fn reservation_of<'a>(object: &Object, moment: Moment<'a>) -> Option<&'a Object> {
     let parent = moment.object(object.parent?)?.object;
-    (parent.kind == ObjectKind::Window && parent.pool == Symbol::default()).then_some(parent)
+    (parent.kind == ObjectKind::ReservedRange && parent.pool == Symbol::default()).then_some(parent)
 }
 
 /// Lists the commands that apply to an object. `scope` has the names at the cursor, and new names
@@ -56,7 +56,7 @@ pub(super) fn commands_for(
         (_, ObjectState::Permanent, Some(_)) => vec![alloc, run("trim"), sync],
         (_, _, Some(_)) => vec![alloc, run("trim"), sync, end("destroy")],
         (ObjectKind::Block | ObjectKind::Staging, ..) => vec![end("free"), begin("copy")],
-        (ObjectKind::Window, ..) => vec![begin("map"), begin("unmap"), end("free")],
+        (ObjectKind::ReservedRange, ..) => vec![begin("map"), begin("unmap"), end("free")],
         (ObjectKind::Host, ..) => vec![run("touch"), run("pin"), begin("copy"), end("free")],
         (ObjectKind::Pinned, ..) if was_pageable => vec![begin("copy"), run("unpin"), end("free")],
         (ObjectKind::Pinned, ..) => vec![begin("copy"), end("free")],

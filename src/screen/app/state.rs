@@ -10,7 +10,7 @@ use gpumem_core::model::{
     Bytes, Coverage, EventId, GpuInventory, MemoryAccount, Oom, OomCoverage, RankTable, Time,
     UsagePart,
 };
-use gpumem_core::store::{Alive, History, Moment, Track};
+use gpumem_core::store::{History, LiveObject, Moment, Track};
 use gpumem_formats::script::ScriptScope;
 
 use super::cursor::{Cursor, CursorStop, stop_of};
@@ -56,7 +56,7 @@ pub struct BlockRef<'a> {
     pub track_number: usize,
     pub track: &'a Track,
     pub analysis: &'a TrackAnalysis,
-    pub alive: Alive<'a>,
+    pub alive: LiveObject<'a>,
 }
 
 /// All state of the terminal interface. `update` changes it in response to messages, and `ui` draws
@@ -185,7 +185,7 @@ impl App {
     }
 
     /// Returns the display name of an object in the current track.
-    pub fn name(&self, alive: Alive) -> String {
+    pub fn name(&self, alive: LiveObject) -> String {
         let name = |(analysis, track): (&TrackAnalysis, _)| analysis.name(track, alive);
         self.analysis().zip(self.track()).map(name).unwrap_or_default()
     }
@@ -248,7 +248,7 @@ impl App {
     /// one.
     pub fn block(&self, track_number: usize, born: EventId) -> Option<BlockRef<'_>> {
         let track = self.history.tracks.get(track_number)?;
-        let alive = Alive { object: track.object_at(born)?, born };
+        let alive = LiveObject { object: track.object_at(born)?, born };
         Some(BlockRef { track_number, track, analysis: self.owners.analysis(track_number)?, alive })
     }
 

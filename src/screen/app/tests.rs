@@ -2,7 +2,7 @@ mod long;
 mod tree;
 
 use gpumem_core::model::Bytes;
-use gpumem_sandbox::lessons::{SlidePhase, built_in};
+use gpumem_sandbox::lessons::{StepPhase, built_in};
 use gpumem_sandbox::testing::played;
 
 use super::*;
@@ -106,7 +106,7 @@ fn a_task_checks_the_learners_own_attempt() {
             player.phase,
             player.has_diverged
         )),
-        Some((4, SlidePhase::Before, false))
+        Some((4, StepPhase::Before, false))
     );
 }
 

@@ -4,7 +4,7 @@ use gpumem_analysis::query::SegmentContents;
 use gpumem_core::model::{
     Address, Bytes, ObjectKind, ObjectState, PoolKind, Symbol, UsageCategory, format_duration, text,
 };
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 use ratatui::layout::Rect;
 
 use super::block::{self, StackDetail};
@@ -16,7 +16,7 @@ fn figure(word: &str, size: Bytes, remark: &str) -> StyledLine {
     vec![faint(format!("{word:<10}")), strong(format!("{size:>10}")), faint(format!("  {remark}"))]
 }
 
-fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
+fn explanation(alive: LiveObject, pool: Option<PoolKind>) -> &'static str {
     match (alive.object.kind, alive.object.state, pool) {
         (_, ObjectState::Pending, _) => {
             "Freed, but a stream has not got there yet. Only that stream can reuse it."
@@ -27,10 +27,10 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
         (_, ObjectState::Permanent, _) => {
             "This address range is never released. Which chunks are backed is inferred."
         }
-        (ObjectKind::Window, _, Some(PoolKind::Cuda)) => {
+        (ObjectKind::ReservedRange, _, Some(PoolKind::Cuda)) => {
             "Destroying it releases its address range. Which chunks are backed is inferred."
         }
-        (ObjectKind::Window, ..) => {
+        (ObjectKind::ReservedRange, ..) => {
             "Virtual addresses cost no memory until something is mapped there."
         }
         (ObjectKind::Segment, _, Some(PoolKind::Torch)) => {
@@ -53,7 +53,7 @@ fn explanation(alive: Alive, pool: Option<PoolKind>) -> &'static str {
 }
 
 /// Says when and how an object was allocated, as in "made at step 5 by cuMemAlloc".
-fn allocation_note(moment: Moment, alive: Alive) -> String {
+fn allocation_note(moment: Moment, alive: LiveObject) -> String {
     let object = alive.object;
     let track = moment.track;
     let when = match track.step_count() {
@@ -70,7 +70,7 @@ fn allocation_note(moment: Moment, alive: Alive) -> String {
     if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
 }
 
-fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<StyledLine> {
+fn describe(app: &App, moment: Moment, alive: LiveObject, width: usize) -> Vec<StyledLine> {
     let object = alive.object;
     let opening = format!("{} {}", object.kind.noun(), allocation_note(moment, alive));
     let mut lines = wrap(TextStyle::Plain, "", &opening, width);
@@ -83,7 +83,7 @@ fn describe(app: &App, moment: Moment, alive: Alive, width: usize) -> Vec<Styled
         ObjectKind::Segment if moment.track.info.covers.lacks_segments() => {
             lines.push(figure("committed", object.size, "how it is divided is not recorded"));
         }
-        ObjectKind::Window | ObjectKind::Segment => {
+        ObjectKind::ReservedRange | ObjectKind::Segment => {
             let gpus = moment.device_total().map(|gpu| object.size.fraction_of(gpu));
             let remark = gpus.filter(|&gpus| gpus > 1.0).map(|gpus| format!("{gpus:.1} × the GPU"));
             lines.push(figure("reserved", object.size, &remark.unwrap_or_default()));

@@ -1,7 +1,7 @@
 //! Draws a lesson's slide: its text on top, and below it only the panels that it is about.
 
 use gpumem_core::store::Moment;
-use gpumem_sandbox::lessons::{LessonPanel, LessonPlayer, QuizQuestion, SlidePhase};
+use gpumem_sandbox::lessons::{LessonPanel, LessonPlayer, QuizQuestion, StepPhase};
 use ratatui::layout::Rect;
 
 use super::canvas::{
@@ -25,13 +25,13 @@ struct SlideWriter<'a> {
 impl SlideWriter<'_> {
     /// Formats text that is written for the slide before it runs. `lead` is in the same style.
     fn say(&self, text: &str, style: TextStyle, lead: &str) -> Vec<StyledLine> {
-        self.prose(text, SlidePhase::Before, style, styled(style, lead))
+        self.prose(text, StepPhase::Before, style, styled(style, lead))
     }
 
     fn prose(
         &self,
         text: &str,
-        phase: SlidePhase,
+        phase: StepPhase,
         style: TextStyle,
         lead: StyledText,
     ) -> Vec<StyledLine> {
@@ -51,12 +51,12 @@ impl SlideWriter<'_> {
     /// hidden, since they would reveal the answer.
     fn before(&self) -> Vec<StyledLine> {
         let slide = self.player.slide();
-        let mut lines = self.prose(&slide.before, SlidePhase::Before, TextStyle::Plain, accent(""));
+        let mut lines = self.prose(&slide.before, StepPhase::Before, TextStyle::Plain, accent(""));
         if let Some(question) = &slide.question {
             lines.extend(self.say(&question.text, TextStyle::Warning, "Predict: "));
             for (answer, number) in question.answers.iter().zip(1..) {
                 let lead = accent(format!("  {number}  "));
-                lines.extend(self.prose(answer, SlidePhase::Before, TextStyle::Plain, lead));
+                lines.extend(self.prose(answer, StepPhase::Before, TextStyle::Plain, lead));
             }
         } else if slide.goal.is_empty() {
             lines.extend(self.commands("› "));
@@ -103,7 +103,7 @@ impl SlideWriter<'_> {
                 let words = format!("This machine did not do what the lesson expects. {surprise}.");
                 wrap(TextStyle::Bad, "", &words, self.width)
             }
-            None => self.prose(&slide.after, SlidePhase::After, TextStyle::Plain, accent("")),
+            None => self.prose(&slide.after, StepPhase::After, TextStyle::Plain, accent("")),
         });
         let style = if slide.after.is_empty() { TextStyle::Plain } else { TextStyle::Faint };
         let mut opening = self.say(&slide.before, style, "");
@@ -131,14 +131,14 @@ pub(super) fn slide_text(
     let before = writer.before();
     let after = if player.slide().has_action() { writer.after(most) } else { Vec::new() };
     let longer = before.len().max(after.len());
-    let lines = if player.phase == SlidePhase::Before { before } else { after };
+    let lines = if player.phase == StepPhase::Before { before } else { after };
     let rows = if longer <= height * 3 / 5 { longer } else { lines.len() };
     (lines, rows)
 }
 
 /// Whether the slide has an action that is yet to run.
 fn is_about_to_act(player: &LessonPlayer) -> bool {
-    player.phase == SlidePhase::Before && player.slide().has_action()
+    player.phase == StepPhase::Before && player.slide().has_action()
 }
 
 fn hint(player: &LessonPlayer) -> &'static str {

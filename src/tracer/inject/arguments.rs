@@ -1,8 +1,8 @@
 //! Reads a driver call's arguments, as the table of functions describes them.
 
 use gpumem_protocol::functions::{
-    ANY_NODE_OFFSET, Array, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout, Field,
-    NODE_SIZE_OFFSET, copy_direction,
+    ANY_NODE_OFFSET, ArgumentSource, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout,
+    CudaArrayKind, NODE_SIZE_OFFSET, copy_direction,
 };
 
 use super::system::{WORD, read_field};
@@ -77,16 +77,16 @@ impl Arguments {
     /// # Safety
     /// The call's second argument must point to a descriptor of that kind, which the driver has
     /// just read.
-    unsafe fn array_size(self, array: Array) -> u64 {
+    unsafe fn array_size(self, array: CudaArrayKind) -> u64 {
         // SAFETY: a descriptor has its lengths, and then its format, its channels and, unless it is
         // flat, its flags.
         let (lengths, [format, channels], flags, levels) = unsafe {
             let descriptor: usize = self.at(1);
-            if array == Array::Flat {
+            if array == CudaArrayKind::Flat {
                 let [width, height] = read_field(descriptor, 0);
                 ([width, height, 1], read_field(descriptor, 2 * WORD), 0, 1)
             } else {
-                let levels = if array == Array::Mipmapped { self.at(2) } else { 1 };
+                let levels = if array == CudaArrayKind::Mipmapped { self.at(2) } else { 1 };
                 let flags: u32 = read_field(descriptor, 4 * WORD);
                 (read_field(descriptor, 0), read_field(descriptor, 3 * WORD), flags, levels)
             }
@@ -110,29 +110,32 @@ impl Arguments {
     /// # Safety
     /// The field must be one that the table gives for this function, and the call must have ended
     /// well or for lack of memory. Pointers are followed only because the driver has just done so.
-    pub unsafe fn read(self, wanted: Field, succeeded: bool) -> u64 {
+    pub unsafe fn read(self, wanted: ArgumentSource, succeeded: bool) -> u64 {
         // SAFETY: `FUNCTIONS` matches cuda.h, so each position has the type that is read. The
         // program keeps its pointers valid until the call returns, which is after this callback.
         unsafe {
             match wanted {
-                Field::Fixed(value) => value,
-                Field::Word(position) => self.at(position),
-                Field::Result(..) if !succeeded => 0,
-                Field::Result(position, offset) | Field::Input(position, offset) => {
+                ArgumentSource::Fixed(value) => value,
+                ArgumentSource::Word(position) => self.at(position),
+                ArgumentSource::Result(..) if !succeeded => 0,
+                ArgumentSource::Result(position, offset)
+                | ArgumentSource::Input(position, offset) => {
                     let pointer: usize = self.at(position);
                     if pointer == 0 { 0 } else { read_field(pointer, offset) }
                 }
-                Field::ArraySize(array) => self.array_size(array),
-                Field::CopySize(layout) => {
+                ArgumentSource::ArraySize(array) => self.array_size(array),
+                ArgumentSource::CopySize(layout) => {
                     product(self.at::<usize>(0) + layout.width, layout.dimensions)
                 }
-                Field::CopyDirection(layout) => direction(self.at(0), layout),
-                Field::BatchSize => {
+                ArgumentSource::CopyDirection(layout) => direction(self.at(0), layout),
+                ArgumentSource::BatchSize => {
                     let size = |index: usize| read_field::<u64>(self.at(2), index * WORD);
                     (0..self.at(3)).map(size).fold(0, u64::saturating_add)
                 }
-                Field::Operation3dSize => product(self.at::<usize>(0) + BATCH_3D_EXTENT_OFFSET, 3),
-                Field::Batch3dSize => {
+                ArgumentSource::Operation3dSize => {
+                    product(self.at::<usize>(0) + BATCH_3D_EXTENT_OFFSET, 3)
+                }
+                ArgumentSource::Batch3dSize => {
                     let first = self.at::<usize>(1) + BATCH_3D_EXTENT_OFFSET;
                     let size = |index: usize| product(first + index * BATCH_3D_STRIDE, 3);
                     (0..self.at(0)).map(size).fold(0, u64::saturating_add)
@@ -145,12 +148,15 @@ impl Arguments {
     ///
     /// # Safety
     /// The fields must be those of a function that adds a node.
-    pub unsafe fn is_allocation_node(self, fields: &[Field]) -> bool {
-        let &[_, Field::Input(position, offset), _] = fields else { return true };
+    pub unsafe fn is_allocation_node(self, fields: &[ArgumentSource]) -> bool {
+        let &[_, ArgumentSource::Input(position, offset), _] = fields else { return true };
         if offset != ANY_NODE_OFFSET + NODE_SIZE_OFFSET {
             return true;
         }
         // SAFETY: the parameters of any node begin with its type, and null is not followed.
-        unsafe { self.read(Field::Input(position, 0), true) as u32 == CU_GRAPH_NODE_TYPE_MEM_ALLOC }
+        unsafe {
+            self.read(ArgumentSource::Input(position, 0), true) as u32
+                == CU_GRAPH_NODE_TYPE_MEM_ALLOC
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU16, AtomicU64};
 
-use gpumem_protocol::functions::{FUNCTIONS, Field};
+use gpumem_protocol::functions::{ArgumentSource, FUNCTIONS};
 use gpumem_protocol::record::{
     CU_MEM_ALLOCATION_TYPE_MANAGED, CUDA_ERROR_OUT_OF_MEMORY, RawCall, op,
 };
@@ -85,13 +85,15 @@ fn bit_of(device: u16) -> u64 {
 
 /// Reading /proc/self/maps takes milliseconds, so it is done only around calls that can still
 /// reserve a pool's address range.
-fn may_reserve(kind: u16, fields: &[Field], device: u16) -> bool {
+fn may_reserve(kind: u16, fields: &[ArgumentSource], device: u16) -> bool {
     let lacks_default = HAS_DEFAULT_POOL.load(Relaxed) & bit_of(device) == 0;
     match kind {
         op::DEFAULT_POOL => lacks_default,
         op::POOL_ALLOC if CAPTURES.load(Relaxed) > 0 => !HAS_GRAPH_MEMORY.load(Relaxed),
         // A function that names no pool uses the default one.
-        op::POOL_ALLOC => lacks_default && fields.get(POOL_OF_ALLOC) == Some(&Field::Fixed(0)),
+        op::POOL_ALLOC => {
+            lacks_default && fields.get(POOL_OF_ALLOC) == Some(&ArgumentSource::Fixed(0))
+        }
         op::GRAPH_NODE => !HAS_GRAPH_MEMORY.load(Relaxed),
         op::POOL_CREATE => true,
         _ => false,
@@ -216,8 +218,8 @@ fn finish_call(mut call: RawCall, reserves: bool) {
     if matches!(call.op, op::CREATE | op::POOL_CREATE | op::DEFAULT_POOL) {
         call.device = device_in(call.arguments[LOCATION]).unwrap_or(call.device);
     }
-    if reserves && let Some(window) = maps::largest_new_range() {
-        call.window = [window.start, window.end - window.start];
+    if reserves && let Some(range) = maps::largest_new_range() {
+        call.reserved = [range.start, range.end - range.start];
     }
     if has_failed {
         call.state = maps::state();

@@ -10,7 +10,7 @@ use super::system::{self, RLIMIT_AS, getpagesize};
 /// User addresses end here. The maps also list [vsyscall], which lies beyond.
 const TOP: u64 = if cfg!(target_arch = "aarch64") { 1 << 48 } else { 1 << 47 };
 /// The driver reserves addresses in steps of 32 MiB, so nothing smaller is a pool's range.
-const SMALLEST_WINDOW: u64 = 32 << 20;
+const SMALLEST_RESERVATION: u64 = 32 << 20;
 /// This is meant to be more ranges than a process has, once those that lie close together are
 /// joined.
 const MOST_RANGES: usize = 8192;
@@ -65,7 +65,7 @@ pub fn remember() {
         // Growing would allocate, so a full list stretches its last range instead.
         let is_full = ranges.len() == ranges.capacity();
         if let Some(last) = ranges.last_mut()
-            && (is_full || distance(last.end, range.start) < SMALLEST_WINDOW)
+            && (is_full || distance(last.end, range.start) < SMALLEST_RESERVATION)
         {
             last.end = range.end;
         } else if !is_full {
@@ -96,7 +96,7 @@ pub fn largest_new_range() -> Option<Range<u64>> {
         }
         consider(start..range.end);
     });
-    (distance(largest.start, largest.end) >= SMALLEST_WINDOW).then_some(largest)
+    (distance(largest.start, largest.end) >= SMALLEST_RESERVATION).then_some(largest)
 }
 
 pub fn resident_bytes() -> Option<u64> {

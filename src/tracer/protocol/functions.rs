@@ -5,7 +5,7 @@ use super::record::op;
 /// Says where the tracer reads one argument of a driver call from. CUPTI passes a function's
 /// arguments as a structure, in which each of those used here has a word of its own.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Field {
+pub enum ArgumentSource {
     Fixed(u64),
     /// This is the argument at that position.
     Word(usize),
@@ -15,7 +15,7 @@ pub enum Field {
     /// This is like `Result`, but it is also read if the call failed.
     Input(usize, usize),
     /// This is the size of the array that the second argument describes.
-    ArraySize(Array),
+    ArraySize(CudaArrayKind),
     /// These are the size and the direction of the copy that the first argument describes.
     CopySize(&'static CopyLayout),
     CopyDirection(&'static CopyLayout),
@@ -28,7 +28,7 @@ pub enum Field {
 
 /// The kind of CUDA array that a call creates, which decides the layout of its descriptor.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Array {
+pub enum CudaArrayKind {
     Flat,
     Deep,
     Mipmapped,
@@ -44,11 +44,11 @@ pub struct CopyLayout {
     pub dimensions: usize,
 }
 
-use Field::{ArraySize, CopyDirection, CopySize, Fixed, Input, Result, Word};
+use ArgumentSource::{ArraySize, CopyDirection, CopySize, Fixed, Input, Result, Word};
 
 /// This is the value that a function returns through its first argument.
-const OUT: Field = Result(0, 0);
-const NOTHING: Field = Fixed(0);
+const OUT: ArgumentSource = Result(0, 0);
+const NOTHING: ArgumentSource = Fixed(0);
 
 /// These numbers stand for a copy's direction in a record.
 pub mod copy_direction {
@@ -58,10 +58,10 @@ pub mod copy_direction {
     pub const ON_DEVICE: u64 = 3;
     pub const ON_HOST: u64 = 4;
 }
-const ANY_DIRECTION: Field = Fixed(copy_direction::UNKNOWN);
-const TO_DEVICE: Field = Fixed(copy_direction::TO_DEVICE);
-const TO_HOST: Field = Fixed(copy_direction::TO_HOST);
-const ON_DEVICE: Field = Fixed(copy_direction::ON_DEVICE);
+const ANY_DIRECTION: ArgumentSource = Fixed(copy_direction::UNKNOWN);
+const TO_DEVICE: ArgumentSource = Fixed(copy_direction::TO_DEVICE);
+const TO_HOST: ArgumentSource = Fixed(copy_direction::TO_HOST);
+const ON_DEVICE: ArgumentSource = Fixed(copy_direction::ON_DEVICE);
 
 // These are byte offsets in the driver's structures. The library has no bindings to take them from,
 // so a test holds them to cudarc's.
@@ -80,14 +80,14 @@ pub const BATCH_3D_STRIDE: usize = 112;
 
 /// Returns the arguments of `op::GRAPH_NODE`, for parameters that lie at that offset from that
 /// pointer argument.
-const fn node(position: usize, offset: usize) -> [Field; 3] {
+const fn node(position: usize, offset: usize) -> [ArgumentSource; 3] {
     let address = Result(position, offset + NODE_ADDRESS_OFFSET);
     [address, Input(position, offset + NODE_SIZE_OFFSET), Word(1)]
 }
 
 /// Each entry has a function's name, the kind of record that it makes, and that record's arguments.
 /// A name stands for itself and its per-thread-stream forms. A final `*` matches any ending.
-pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
+pub const FUNCTIONS: &[(&str, u16, &[ArgumentSource])] = &[
     ("cuMemAlloc_v2", op::ALLOC, &[OUT, Word(1)]),
     ("cuMemAllocPitch_v2", op::ALLOC, &[OUT, Word(2), Word(3), Result(1, 0)]),
     ("cuMemAllocManaged", op::MANAGED, &[OUT, Word(1)]),
@@ -134,9 +134,9 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemRelease", op::RELEASE, &[Word(0)]),
     ("cuMemMap", op::MAP, &[Word(0), Word(1), Word(3)]),
     ("cuMemUnmap", op::UNMAP, &[Word(0), Word(1)]),
-    ("cuArrayCreate_v2", op::ARRAY, &[OUT, ArraySize(Array::Flat)]),
-    ("cuArray3DCreate_v2", op::ARRAY, &[OUT, ArraySize(Array::Deep)]),
-    ("cuMipmappedArrayCreate", op::ARRAY, &[OUT, ArraySize(Array::Mipmapped)]),
+    ("cuArrayCreate_v2", op::ARRAY, &[OUT, ArraySize(CudaArrayKind::Flat)]),
+    ("cuArray3DCreate_v2", op::ARRAY, &[OUT, ArraySize(CudaArrayKind::Deep)]),
+    ("cuMipmappedArrayCreate", op::ARRAY, &[OUT, ArraySize(CudaArrayKind::Mipmapped)]),
     ("cuArrayDestroy", op::ARRAY_DESTROY, &[Word(0)]),
     ("cuMipmappedArrayDestroy", op::ARRAY_DESTROY, &[Word(0)]),
     ("cuIpcOpenMemHandle*", op::IMPORT, &[OUT]),
@@ -163,10 +163,10 @@ pub const FUNCTIONS: &[(&str, u16, &[Field])] = &[
     ("cuMemcpy3D_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
     ("cuMemcpy3DAsync_v2", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
     ("cuMemcpy3DPeer*", op::COPY, &[CopyDirection(&COPY_3D), CopySize(&COPY_3D)]),
-    ("cuMemcpyBatchAsync*", op::COPY, &[ANY_DIRECTION, Field::BatchSize]),
-    ("cuMemcpy3DBatchAsync*", op::COPY, &[ANY_DIRECTION, Field::Batch3dSize]),
+    ("cuMemcpyBatchAsync*", op::COPY, &[ANY_DIRECTION, ArgumentSource::BatchSize]),
+    ("cuMemcpy3DBatchAsync*", op::COPY, &[ANY_DIRECTION, ArgumentSource::Batch3dSize]),
     ("cuMemcpyWithAttributesAsync", op::COPY, &[ANY_DIRECTION, Word(2)]),
-    ("cuMemcpy3DWithAttributesAsync", op::COPY, &[ANY_DIRECTION, Field::Operation3dSize]),
+    ("cuMemcpy3DWithAttributesAsync", op::COPY, &[ANY_DIRECTION, ArgumentSource::Operation3dSize]),
     ("cuCtxSynchronize*", op::SYNC, &[]),
     ("cuStreamSynchronize", op::SYNC, &[]),
     ("cuEventSynchronize", op::SYNC, &[]),

@@ -139,7 +139,7 @@ pub struct RawCall {
     pub thread: u64,
     pub context: u64,
     /// These are the start and the size of the virtual address range that the call reserved.
-    pub window: [u64; 2],
+    pub reserved: [u64; 2],
     /// At an OOM, these are the bytes of address space in use, their limit, the largest hole, and
     /// the resident bytes.
     pub state: [u64; 4],
@@ -157,7 +157,7 @@ impl RawCall {
         words[2..6].copy_from_slice(&self.arguments);
         let Self { stack, allocator, module, sequence, node, thread, context, .. } = *self;
         words[6..13].copy_from_slice(&[stack, allocator, module, sequence, node, thread, context]);
-        words[13..15].copy_from_slice(&self.window);
+        words[13..15].copy_from_slice(&self.reserved);
         words[15..].copy_from_slice(&self.state);
         let last = words.iter().rposition(|&word| word != 0).unwrap_or(0);
         take(&words[..=last])
@@ -180,7 +180,7 @@ impl RawCall {
             node: word(10),
             thread: word(11),
             context: word(12),
-            window: [13, 14].map(word),
+            reserved: [13, 14].map(word),
             state: [15, 16, 17, 18].map(word),
         }
     }

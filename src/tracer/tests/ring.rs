@@ -135,10 +135,10 @@ fn a_call_is_one_record_with_its_window_and_its_state() {
         node: 14,
         thread: 15,
         context: 16,
-        window: [17, 18],
+        reserved: [17, 18],
         state: [19, 20, 21, 22],
     };
-    for call in [whole, RawCall { window: [0; 2], state: [0; 4], ..whole }, RawCall::default()] {
+    for call in [whole, RawCall { reserved: [0; 2], state: [0; 4], ..whole }, RawCall::default()] {
         call.encode(|words| assert!(matches!(decode(words), Decoded::Call(read) if read == call)));
     }
 }

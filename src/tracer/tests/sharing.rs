@@ -11,7 +11,7 @@ use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 use crate::call::Call;
 use crate::devices::DeviceTracks;
 use crate::nvml_identity::{GpuBaseline, NvmlIdentity};
-use crate::queue::Item;
+use crate::queue::QueuedReport;
 use crate::sink::Sink;
 
 const PID: u32 = 7;
@@ -66,7 +66,7 @@ fn a_segment_counts_once_while_it_is_mapped_and_not_at_all_while_it_is_not() {
     let mut devices = DeviceTracks::new(TrackInfo::new(TrackSource::Trace), &mut sink);
     let mut apply = |calls: &[RawCall], is_torchs| {
         for &call in calls {
-            devices.apply(Time(1), Item::Call { call: Call(call), is_torchs }, &mut sink);
+            devices.apply(Time(1), QueuedReport::Call { call: Call(call), is_torchs }, &mut sink);
         }
         devices.by_ordinal.values_mut().for_each(|device| device.flush(&mut sink));
         let totals = sink.history().tracks[0].latest().totals();

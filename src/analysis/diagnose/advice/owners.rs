@@ -2,7 +2,7 @@
 //! undonated arguments.
 
 use gpumem_core::model::{Bytes, EventId, FastMap, MemoryKind, ObjectKind, PoolKind, Role};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 
 use super::remedy::{AdviceContext, NOTABLE_SHARE, Remedy, live_blocks};
 use super::roles;
@@ -21,7 +21,7 @@ fn if_notable(moment: Moment, stake: Bytes, advice: String) -> Option<Remedy> {
 
 fn garbage(moment: Moment) -> Option<Remedy> {
     let is_garbage =
-        |it: &Alive| moment.track.annotation(it.object.id).is_some_and(|it| it.is_garbage);
+        |it: &LiveObject| moment.track.annotation(it.object.id).is_some_and(|it| it.is_garbage);
     let stake: Bytes = live_blocks(moment).filter(is_garbage).map(|block| block.object.size).sum();
     let advice = format!(
         "Call gc.collect() in the loop, or break the reference cycle: {stake} is garbage that \

@@ -1,7 +1,7 @@
 //! The input and the output that all kinds of advice share: `AdviceContext` and `Remedy`.
 
 use gpumem_core::model::{Bytes, EventId, FixSearch, ObjectKind, ObjectState};
-use gpumem_core::store::{Alive, History, Moment};
+use gpumem_core::store::{History, LiveObject, Moment};
 
 use crate::diagnose::holder_index::HolderIndex;
 use crate::query::TrackAnalysis;
@@ -28,7 +28,7 @@ pub struct Remedy {
 }
 
 /// Returns the device blocks that the program has not freed.
-pub fn live_blocks(moment: Moment<'_>) -> impl Iterator<Item = Alive<'_>> {
+pub fn live_blocks(moment: Moment<'_>) -> impl Iterator<Item = LiveObject<'_>> {
     let blocks = moment.objects().filter(|it| it.object.kind == ObjectKind::Block);
     blocks.filter(|block| block.object.state != ObjectState::Pending)
 }

@@ -1,7 +1,7 @@
 //! Remedies for a PyTorch training program, chosen by the role that holds the most memory.
 
 use gpumem_core::model::{Bytes, ObjectKind, Phase, Role};
-use gpumem_core::store::{Alive, Moment};
+use gpumem_core::store::{LiveObject, Moment};
 
 use super::remedy::{AdviceContext, NOTABLE_SHARE, Remedy, live_blocks};
 use crate::oom::OomCase;
@@ -31,7 +31,7 @@ impl<'a> TrainingAtOom<'a> {
         Some(Self { case, moment, context, phase, habits, request })
     }
 
-    fn of_role(&self, role: Role) -> impl Iterator<Item = Alive<'_>> {
+    fn of_role(&self, role: Role) -> impl Iterator<Item = LiveObject<'_>> {
         let (track, analysis) = (self.moment.track, self.context.analysis);
         live_blocks(self.moment).filter(move |&block| analysis.role(track, block) == Some(role))
     }
@@ -58,7 +58,7 @@ impl<'a> TrainingAtOom<'a> {
     fn loss(&self) -> Option<Remedy> {
         let names = &self.moment.track.names;
         let is_loss =
-            |it: &Alive| stack_purpose(names, it.object.origin) == Some(StackPurpose::Loss);
+            |it: &LiveObject| stack_purpose(names, it.object.origin) == Some(StackPurpose::Loss);
         let made = live_blocks(self.moment).filter(is_loss).map(|block| block.object.requested);
         let asked = (self.purpose_of_request() == Some(StackPurpose::Loss)).then_some(self.request);
         let logits = made.chain(asked).max()?;

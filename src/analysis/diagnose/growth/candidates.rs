@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use gpumem_core::model::{
     Bytes, EventId, Object, ObjectKind, ObjectState, OriginId, Phase, PoolKind,
 };
-use gpumem_core::store::{Alive, Track};
+use gpumem_core::store::{LiveObject, Track};
 use itertools::Itertools;
 
 use super::memory::{LONGEST_SCAN, MemoryMetric, SMALLEST_RISE};
@@ -45,7 +45,7 @@ const MAX_SINGLE_BLOCKS: usize = 8;
 /// one block that each iteration replaces with a larger one.
 pub struct LeakCandidate<'a> {
     /// The live blocks, oldest first.
-    pub blocks: Vec<Alive<'a>>,
+    pub blocks: Vec<LiveObject<'a>>,
     /// The event that begins each round. All are at the same point of the loop.
     pub rounds: Vec<EventId>,
     /// The bytes gained since the first round.
@@ -81,9 +81,9 @@ fn allocations_like<'a>(
     track: &'a Track,
     events: Range<EventId>,
     like: &'a Object,
-) -> impl DoubleEndedIterator<Item = Alive<'a>> {
+) -> impl DoubleEndedIterator<Item = LiveObject<'a>> {
     let key = key_of(track, like);
-    track.births(events).filter(move |&Alive { object, born }| {
+    track.births(events).filter(move |&LiveObject { object, born }| {
         let is_alike = object.origin == like.origin && object.kind == like.kind;
         is_alike && key_of(track, object) == key && !track.is_restated(born)
     })
@@ -95,8 +95,9 @@ fn released_before(track: &Track, candidate: &LeakCandidate) -> usize {
     let start = candidate.rounds[0];
     let earlier =
         allocations_like(track, start - LONGEST_SCAN as u64..start, candidate.blocks[0].object);
-    let ends =
-        |block: Alive| [(block.born, 1), (track.removal(block.born).unwrap_or(EventId::NEVER), -1)];
+    let ends = |block: LiveObject| {
+        [(block.born, 1), (track.removal(block.born).unwrap_or(EventId::NEVER), -1)]
+    };
     let counts = earlier.flat_map(ends).sorted().scan(0_isize, |alive, (_, change)| {
         *alive += change;
         Some(*alive)
@@ -119,7 +120,7 @@ impl<'a> LeakFinder<'a> {
 
     /// Whether a block is from before the history, from before what was evicted, or from before
     /// lost events, among which its free may be. Rounds cannot be counted across those.
-    fn is_earlier(&self) -> impl Fn(&Alive) -> bool + use<'a> {
+    fn is_earlier(&self) -> impl Fn(&LiveObject) -> bool + use<'a> {
         let track = self.rounds.track;
         let stretches =
             track.detailed_ranges().filter(|it| track.evicted() > 0 && it.start <= self.end);
@@ -128,10 +129,10 @@ impl<'a> LeakFinder<'a> {
         move |block| block.born < start || track.is_restated(block.born)
     }
 
-    fn survivors(&self) -> Vec<Alive<'a>> {
+    fn survivors(&self) -> Vec<LiveObject<'a>> {
         let track = self.rounds.track;
         let is_earlier = self.is_earlier();
-        let counts = |block: &Alive| {
+        let counts = |block: &LiveObject| {
             block.object.kind == self.memory.kind
                 && block.object.state != ObjectState::Pending
                 && !is_earlier(block)
@@ -139,14 +140,14 @@ impl<'a> LeakFinder<'a> {
         let survivors = track.alive_at(self.end).filter(counts).sorted_by_key(|block| block.born);
         // A pinned pool grows with each larger copy, as a cache does, so count one block for each
         // pool.
-        let own_pool = |block: &Alive| match track.pool_kind(block.object.pool) {
+        let own_pool = |block: &LiveObject| match track.pool_kind(block.object.pool) {
             Some(PoolKind::XlaHost) => Ok(block.object.pool),
             _ => Err(block.born),
         };
         survivors.unique_by(own_pool).collect()
     }
 
-    fn candidate_of(&mut self, blocks: Vec<Alive<'a>>) -> LeakCandidate<'a> {
+    fn candidate_of(&mut self, blocks: Vec<LiveObject<'a>>) -> LeakCandidate<'a> {
         let track = self.rounds.track;
         let pairs = || blocks.iter().map(|block| block.born).tuple_windows();
         // One call can allocate many results in a row, so rounds need other work between them,
@@ -180,7 +181,7 @@ impl<'a> LeakFinder<'a> {
     }
 
     /// Finds a block that each round replaces with a larger one, as `torch.cat` does.
-    fn growing_block(&mut self, last: Alive<'a>) -> Option<LeakCandidate<'a>> {
+    fn growing_block(&mut self, last: LiveObject<'a>) -> Option<LeakCandidate<'a>> {
         let track = self.rounds.track;
         if self.rounds.phase_at(last.born) != Some(Phase::Between) {
             return None;
@@ -323,15 +324,16 @@ impl<'a> LeakFinder<'a> {
         let track = self.rounds.track;
         let by_stack =
             self.survivors().into_iter().into_group_map_by(|it| key_of(track, it.object));
-        let size = |blocks: &Vec<Alive>| blocks.iter().map(|it| it.object.size).sum::<Bytes>();
+        let size = |blocks: &Vec<LiveObject>| blocks.iter().map(|it| it.object.size).sum::<Bytes>();
         let largest =
             by_stack.into_values().sorted_by_cached_key(|it| (Reverse(size(it)), it[0].born));
         let (many, few): (Vec<_>, Vec<_>) = largest.partition(|it| it.len() >= MIN_TRAINING_ROUNDS);
         let many = many.into_iter().take(MAX_STACKS);
         let mut candidates: Vec<_> = many.map(|blocks| self.candidate_of(blocks)).collect();
         let singles = few.into_iter().filter_map(|blocks| blocks.last().copied());
-        let is_large =
-            |it: &Alive| it.object.kind == ObjectKind::Block && it.object.size >= SMALLEST_RISE;
+        let is_large = |it: &LiveObject| {
+            it.object.kind == ObjectKind::Block && it.object.size >= SMALLEST_RISE
+        };
         for block in singles.filter(is_large).take(MAX_SINGLE_BLOCKS) {
             candidates.extend(self.growing_block(block));
         }

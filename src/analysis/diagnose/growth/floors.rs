@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpumem_core::model::{
     Bytes, EventId, FastMap, Finding, FindingKind, ObjectKind, PoolKind, Symbol, text,
 };
-use gpumem_core::store::{Alive, Moment, Revision, Track};
+use gpumem_core::store::{LiveObject, Moment, Revision, Track};
 use itertools::Itertools;
 
 use super::memory::{
@@ -177,7 +177,7 @@ pub fn across_evictions(moment: Moment, memory: &MemoryMetric) -> Option<Finding
     // the most blocks.
     let live_set = track.seek(track.detail_from(last));
     let first_evicted = track.first_evicted().unwrap_or_default();
-    let site = |block: Alive<'_>| {
+    let site = |block: LiveObject<'_>| {
         let is_old = block.born >= first_evicted && track.is_restated(block.born);
         (is_old && block.object.kind == memory.kind)
             .then(|| Site::nearest_user_line(&track.names, block.object))
@@ -206,7 +206,7 @@ struct SurvivingObjects {
 }
 
 impl SurvivingObjects {
-    fn fold(&mut self, track: &Track, kind: ObjectKind, delta: Delta, alive: Alive) {
+    fn fold(&mut self, track: &Track, kind: ObjectKind, delta: Delta, alive: LiveObject) {
         let object = alive.object;
         if kind != ObjectKind::Block && track.pool_kind(object.pool) == Some(PoolKind::XlaHost) {
             delta.apply(self.staging.entry(object.pool).or_default(), object.committed);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use gpumem_core::model::{
     Bytes, OomCause, OomCoverage, RankFailure, RankSummary, RankTable, Role, Time,
 };
-use gpumem_core::store::{Alive, History, Track};
+use gpumem_core::store::{History, LiveObject, Track};
 
 use crate::oom::{cause_at, first_unsurvived, main_failure};
 use crate::query::{self, Grouping, TrackAnalysis, holders};
@@ -81,8 +81,8 @@ fn roles_at_peak(track: &Track, analysis: &TrackAnalysis) -> Option<BTreeMap<Rol
     let live_set = track.live_set_at(peak);
     // Like the peak figure, the roles leave out what libraries allocate for themselves.
     let only = query::framework_pool(track).map(|(_, pool)| pool);
-    let counts = |block: Alive| only.is_none_or(|pool| block.object.pool == pool);
-    let role = |block: Alive| analysis.role(track, block).filter(|_| counts(block));
+    let counts = |block: LiveObject| only.is_none_or(|pool| block.object.pool == pool);
+    let role = |block: LiveObject| analysis.role(track, block).filter(|_| counts(block));
     let holders = holders(track.moment(&live_set), Grouping::Role, role);
     Some(holders.into_iter().map(|holder| (holder.key, holder.size)).collect())
 }

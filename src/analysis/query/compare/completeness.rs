@@ -3,7 +3,7 @@
 use gpumem_core::model::{
     Bytes, EventId, ObjectKind, OriginId, Pool, PoolKind, ProcessEnd, ProcessExit,
 };
-use gpumem_core::store::{Alive, History, Track};
+use gpumem_core::store::{History, LiveObject, Track};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -69,7 +69,7 @@ fn late_start(track: &Track) -> Option<EventId> {
 fn was_recording_before(track: &Track, start: EventId) -> bool {
     // A segment that was released is known only by that release, whose stack is not its own.
     let has_own_stack =
-        |it: &Alive| it.object.kind == ObjectKind::Block || track.removal(it.born).is_none();
+        |it: &LiveObject| it.object.kind == ObjectKind::Block || track.removal(it.born).is_none();
     track.alive_at(start).filter(has_own_stack).any(|it| it.object.origin != OriginId::default())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpumem_core::model::{EventId, ObjectKind};
-use gpumem_core::store::{Alive, History, Moment};
+use gpumem_core::store::{History, LiveObject, Moment};
 use gpumem_core::testing::{Plot, history_of, random_records, seeded};
 use itertools::Itertools;
 use proptest::prelude::*;
@@ -14,11 +14,11 @@ use crate::query::{Delta, Grouping, IncrementalIndex, OwnerRanking, OwnerTotal, 
 /// since a growing track moves its events.
 type Versions = BTreeSet<(EventId, String)>;
 
-fn version(alive: Alive) -> (EventId, String) {
+fn version(alive: LiveObject) -> (EventId, String) {
     (alive.born, format!("{:?}", alive.object))
 }
 
-fn key(alive: Alive) -> Option<usize> {
+fn key(alive: LiveObject) -> Option<usize> {
     (alive.object.kind == ObjectKind::Block).then_some(alive.born.0 as usize % 5)
 }
 

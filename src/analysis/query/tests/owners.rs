@@ -1,7 +1,7 @@
 //! Who holds the used memory: holders, bands, slices and the tree.
 
 use gpumem_core::model::{Bytes, EventId, ObjectKind, UsageCategory, UsagePart};
-use gpumem_core::store::Alive;
+use gpumem_core::store::LiveObject;
 use gpumem_sandbox::testing::played;
 
 use super::scripted;
@@ -11,8 +11,9 @@ use crate::query::{Grouping, OtherProcess, OwnerBand, OwnerBands, TrackAnalysis,
 #[test]
 fn an_owner_adds_up_its_blocks_and_is_represented_by_the_largest() {
     let track = scripted();
-    let is_small =
-        |it: Alive| (it.object.kind == ObjectKind::Block).then(|| it.object.size < Bytes::mib(9));
+    let is_small = |it: LiveObject| {
+        (it.object.kind == ObjectKind::Block).then(|| it.object.size < Bytes::mib(9))
+    };
     let found = holders(track.latest(), Grouping::Site, is_small).into_iter();
     let found = found.map(|it| (it.size, it.count, track.names.text(it.largest.object.name)));
     assert_eq!(found.collect::<Vec<_>>(), [(Bytes::mib(64), 1, "d"), (Bytes::mib(10), 2, "c")]);

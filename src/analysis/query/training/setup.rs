@@ -20,7 +20,7 @@ const LARGEST_STATISTICS: Bytes = Bytes(64 * KIB.0);
 const WHOLLY_TRAINED: f64 = 0.9;
 
 /// A selection of a run's requests to PyTorch's caching allocator.
-type Blocks<'a> = Vec<&'a TensorRequest>;
+type RequestSelection<'a> = Vec<&'a TensorRequest>;
 
 /// The event that a block made in this pass must outlive to be of any use to the model.
 fn first_use(run: &RoleInference, pass: usize) -> EventId {
@@ -34,7 +34,10 @@ fn is_of_model(block: &TensorRequest) -> bool {
 
 /// Returns the blocks that may be weights, before gradients are known. Those allocated by model
 /// code come first.
-pub fn weight_candidates<'a>(run: &RoleInference<'a>, earlier: &'a [TensorRequest]) -> Blocks<'a> {
+pub fn weight_candidates<'a>(
+    run: &RoleInference<'a>,
+    earlier: &'a [TensorRequest],
+) -> RequestSelection<'a> {
     let mut candidates: Vec<_> = earlier.iter().filter(|block| is_of_model(block)).collect();
     for (pass, members) in run.passes_of(Phase::Setup) {
         let first_use = first_use(run, pass);
@@ -50,7 +53,10 @@ pub fn weight_candidates<'a>(run: &RoleInference<'a>, earlier: &'a [TensorReques
 /// Removes and returns the candidates that `Module.to` moved as buffers. In every version, its
 /// `_apply` moves parameters on one line and buffers on a later one, so the line number tells them
 /// apart if both occur.
-pub fn take_moved_buffers<'a>(names: &NameTable, candidates: &mut Blocks<'a>) -> Blocks<'a> {
+pub fn take_moved_buffers<'a>(
+    names: &NameTable,
+    candidates: &mut RequestSelection<'a>,
+) -> RequestSelection<'a> {
     let line = |block: &TensorRequest| {
         let is_apply = |frame: &&StackFrame| names.text(frame.function) == "_apply";
         let frame = names.frames(block.origin).find(is_apply)?;

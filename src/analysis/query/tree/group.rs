@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpumem_core::model::{Bytes, FastMap, ObjectId, ObjectKind, OriginId, Role, Symbol};
-use gpumem_core::store::Alive;
+use gpumem_core::store::LiveObject;
 
 use super::options::{TreeBlockId, TreeMoment, TreeOptions};
 use super::path::{PathElement, path};
@@ -45,7 +45,7 @@ struct PathKey {
 }
 
 impl PathKey {
-    fn of(side: TreeMoment, block: Alive) -> Self {
+    fn of(side: TreeMoment, block: LiveObject) -> Self {
         let track = side.moment.track;
         let object = block.object;
         Self {
@@ -63,7 +63,7 @@ impl PathKey {
 
 /// Returns whether a block matches the search. The whole stack is searched, including frames that
 /// the tree leaves out.
-fn matches_search(side: TreeMoment, block: Alive, path: &[PathElement], words: &str) -> bool {
+fn matches_search(side: TreeMoment, block: LiveObject, path: &[PathElement], words: &str) -> bool {
     let names = &side.moment.track.names;
     let frames = classified_frames(names, block.object.origin);
     let frames = frames.map(|(_, place)| format!("{}{place}", place.folder()));
@@ -76,7 +76,7 @@ fn matches_search(side: TreeMoment, block: Alive, path: &[PathElement], words: &
 fn gather<'a>(
     side: TreeMoment<'a>,
     options: &TreeOptions,
-    account: impl Fn(Alive, Bytes) -> Option<TreeBlock>,
+    account: impl Fn(LiveObject, Bytes) -> Option<TreeBlock>,
 ) -> impl Iterator<Item = PathGroup<'a>> {
     let words = options.search.to_lowercase();
     let mut groups = FastMap::<PathKey, Option<PathGroup>>::default();
@@ -124,13 +124,13 @@ pub fn path_groups<'a>(
     mark: Option<TreeMoment<'a>>,
     options: &TreeOptions,
 ) -> Vec<PathGroup<'a>> {
-    let charge_in = |side: TreeMoment, other: TreeMoment, block: Alive| {
+    let charge_in = |side: TreeMoment, other: TreeMoment, block: LiveObject| {
         let same = side.moment.object(block.object.id).filter(|_| side.track == other.track);
         same.map_or(Bytes::ZERO, |same| options.grouping.charge(same.object))
     };
     let track = now.moment.track;
     let has_clock = track.info.covers.has_time();
-    let at_cursor = |alive: Alive, charge: Bytes| {
+    let at_cursor = |alive: LiveObject, charge: Bytes| {
         let before = mark.map_or(Bytes::ZERO, |mark| charge_in(mark, now, alive));
         let id = TreeBlockId { track: now.track, born: alive.born };
         let age = (has_clock && !track.is_restated(alive.born)).then(|| now.moment.age(alive));
@@ -138,7 +138,7 @@ pub fn path_groups<'a>(
     };
     let mut groups: Vec<_> = gather(now, options, at_cursor).collect();
     if let Some(mark) = mark {
-        let gone = |alive: Alive, before: Bytes| {
+        let gone = |alive: LiveObject, before: Bytes| {
             let id = TreeBlockId { track: mark.track, born: alive.born };
             let block = TreeBlock { id, now: Bytes::ZERO, before, age: None };
             charge_in(now, mark, alive).is_zero().then_some(block)

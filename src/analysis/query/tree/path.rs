@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpumem_core::store::Alive;
+use gpumem_core::store::LiveObject;
 
 use super::options::{FrameOrder, TreeMoment, TreeOptions};
 use crate::query::frames::{CodeKind, SourceLocation, classified_frames};
@@ -60,7 +60,7 @@ pub fn label(steps: &[PathElement], frames: FrameOrder) -> String {
 }
 
 /// Returns the path from the user's own line down through the libraries.
-fn caller_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> {
+fn caller_first<'a>(side: TreeMoment<'a>, block: LiveObject) -> Vec<PathElement<'a>> {
     let (track, analysis) = (side.moment.track, side.analysis);
     let names = &track.names;
     let origin = block.object.origin;
@@ -80,7 +80,7 @@ fn caller_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> 
 }
 
 /// Returns the path from the line that allocated the block up through its callers.
-fn callee_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> {
+fn callee_first<'a>(side: TreeMoment<'a>, block: LiveObject) -> Vec<PathElement<'a>> {
     let site = side.analysis.site(side.moment.track, block);
     let callers = classified_frames(&side.moment.track.names, block.object.origin)
         .filter(|(code, _)| matches!(code, CodeKind::User | CodeKind::Library))
@@ -90,7 +90,11 @@ fn callee_first<'a>(side: TreeMoment<'a>, block: Alive) -> Vec<PathElement<'a>> 
 }
 
 /// Returns a block's path, from its owner down to its innermost or outermost frame.
-pub fn path<'a>(side: TreeMoment<'a>, block: Alive, options: &TreeOptions) -> Vec<PathElement<'a>> {
+pub fn path<'a>(
+    side: TreeMoment<'a>,
+    block: LiveObject,
+    options: &TreeOptions,
+) -> Vec<PathElement<'a>> {
     let (track, grouping) = (side.moment.track, options.grouping);
     let mut steps = match options.frames {
         FrameOrder::CallerFirst => caller_first(side, block),

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use super::budget::Budget;
+use super::budget::EventBudget;
 use super::in_place::{IndexedFile, if_suited};
-use super::v2::index::Ending;
+use super::v2::index::FileEnding;
 use super::whole::read_unfinished;
 use super::writer::Writer;
 use crate::model::Bytes;
@@ -25,8 +25,8 @@ const MIN_KEPT: usize = 2048;
 impl Writer<File> {
     fn read_back(&self, path: &Path, events: usize) -> io::Result<History> {
         let mut file = File::open(path)?;
-        let mut opened = IndexedFile::indexed(&file, self.index().clone(), Ending::Growing);
-        if let Some(history) = if_suited(opened.read(Budget::of(events), None))? {
+        let mut opened = IndexedFile::indexed(&file, self.index().clone(), FileEnding::Growing);
+        if let Some(history) = if_suited(opened.read(EventBudget::of(events), None))? {
             return Ok(history);
         }
         // The file has few events, but reading it still downsamples its samples.

@@ -7,7 +7,7 @@ const EVENTS_PER_PAGE: usize = 32;
 
 /// How many events of a recording may be in memory. Each takes about 80 bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub struct EventBudget {
     /// A track with no more events than this is read whole.
     pub(super) whole_up_to: usize,
     /// Roughly how many events are kept of a longer track.
@@ -19,7 +19,7 @@ pub struct Budget {
     pub(super) keeps_scripts: bool,
 }
 
-impl Budget {
+impl EventBudget {
     /// The default budget. Its minimum share still holds an iteration or two of most models around
     /// each landmark.
     pub const USUAL: Self =

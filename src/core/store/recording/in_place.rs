@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use super::budget::Budget;
+use super::budget::EventBudget;
 use super::faults::{ReadFault, note_faults};
 use super::layout::{self, HEADER};
 use super::loader::PageLoader;
@@ -14,7 +14,7 @@ use super::reader::Reader;
 use super::summary::Summary;
 use super::v2::decoder::{Decoded, Decoder, Resumption};
 use super::v2::frame::{self, FrameKind, NextFrame};
-use super::v2::index::{self, Ending, Index};
+use super::v2::index::{self, FileEnding, Index};
 use super::v2::records::SMALLEST_EVENT;
 use crate::model::{EventId, Record, RecordEntry};
 use crate::store::history::History;
@@ -46,22 +46,25 @@ pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Optio
 /// A request to read only one `Track` of a recording, and to keep the events around the `viewed`
 /// positions too.
 #[derive(Clone, Copy)]
-pub(super) struct Focus<'a> {
+pub(super) struct TrackSelection<'a> {
     track: u32,
     viewed: &'a [EventId],
 }
 
 /// Reads the parts of a long recording that fit the budget. `None` means that the file must be read
 /// from its start, which also deals with damage.
-pub fn read_in_place(file: impl Read + Seek, budget: Budget) -> io::Result<Option<History>> {
-    let opened = IndexedFile::if_long(file, budget, Ending::Cut);
+pub fn read_in_place(file: impl Read + Seek, budget: EventBudget) -> io::Result<Option<History>> {
+    let opened = IndexedFile::if_long(file, budget, FileEnding::Cut);
     if_suited(opened.and_then(|mut opened| opened.read(budget, None)))
 }
 
 /// Opens a recording that may still be growing. Returns its history so far, read in place if it is
 /// long and otherwise empty, and a reader for the rest.
-pub fn catch_up<F: Read + Seek>(mut file: F, budget: Budget) -> io::Result<(History, Reader<F>)> {
-    let opened = IndexedFile::if_long(&mut file, budget, Ending::Growing);
+pub fn catch_up<F: Read + Seek>(
+    mut file: F,
+    budget: EventBudget,
+) -> io::Result<(History, Reader<F>)> {
+    let opened = IndexedFile::if_long(&mut file, budget, FileEnding::Growing);
     let so_far = opened.and_then(|mut opened| {
         let history = opened.read(budget, None)?;
         Ok((history, opened.index.end, opened.decoder))
@@ -80,11 +83,11 @@ impl StoredAt {
     pub fn read(
         &self,
         file: impl Read + Seek,
-        budget: Budget,
+        budget: EventBudget,
         viewed: &[EventId],
     ) -> io::Result<Option<Track>> {
-        let focus = Some(Focus { track: self.track, viewed });
-        let opened = IndexedFile::new(file, Ending::Cut);
+        let focus = Some(TrackSelection { track: self.track, viewed });
+        let opened = IndexedFile::new(file, FileEnding::Cut);
         let history = if_suited(opened.and_then(|mut opened| opened.read(budget, focus)))?;
         let track = history.and_then(|history| history.tracks.into_iter().nth(self.track as usize));
         Ok(track.map(|mut track| {
@@ -98,7 +101,7 @@ impl StoredAt {
 pub(super) struct IndexedFile<F> {
     file: F,
     index: Index,
-    ending: Ending,
+    ending: FileEnding,
     decoder: Decoder,
     history: History,
     /// Each track's summaries, until the plan is made.
@@ -108,7 +111,11 @@ pub(super) struct IndexedFile<F> {
 }
 
 impl<F: Read + Seek> IndexedFile<F> {
-    fn if_long(mut file: F, budget: Budget, unmarked: Ending) -> Result<Self, InPlaceError> {
+    fn if_long(
+        mut file: F,
+        budget: EventBudget,
+        unmarked: FileEnding,
+    ) -> Result<Self, InPlaceError> {
         if file.seek(SeekFrom::End(0))? / SMALLEST_EVENT <= budget.whole_up_to as u64 {
             return Err(InPlaceError::Unsuited);
         }
@@ -116,7 +123,7 @@ impl<F: Read + Seek> IndexedFile<F> {
     }
 
     /// Reads or rebuilds the file's index. `unmarked` says how to treat a file with no end marker.
-    fn new(mut file: F, unmarked: Ending) -> Result<Self, InPlaceError> {
+    fn new(mut file: F, unmarked: FileEnding) -> Result<Self, InPlaceError> {
         let length = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         let mut header = Vec::new();
@@ -125,13 +132,13 @@ impl<F: Read + Seek> IndexedFile<F> {
             return Err(InPlaceError::Unsuited);
         }
         if let Some(index) = Index::stored(&mut file, length)? {
-            return Ok(Self::indexed(file, index, Ending::Marked));
+            return Ok(Self::indexed(file, index, FileEnding::Marked));
         }
         let index = Index::walked(&mut file, length, unmarked)?.ok_or(InPlaceError::Unsuited)?;
         Ok(Self::indexed(file, index, unmarked))
     }
 
-    pub fn indexed(file: F, index: Index, ending: Ending) -> Self {
+    pub fn indexed(file: F, index: Index, ending: FileEnding) -> Self {
         Self {
             file,
             index,
@@ -143,7 +150,11 @@ impl<F: Read + Seek> IndexedFile<F> {
         }
     }
 
-    pub fn read(&mut self, budget: Budget, focus: Option<Focus>) -> Result<History, InPlaceError> {
+    pub fn read(
+        &mut self,
+        budget: EventBudget,
+        focus: Option<TrackSelection>,
+    ) -> Result<History, InPlaceError> {
         self.read_tables(focus)?;
         for (stretch, work) in self.plan(budget, focus)?.into_iter().enumerate() {
             self.read_stretch(stretch, work)?;
@@ -152,12 +163,13 @@ impl<F: Read + Seek> IndexedFile<F> {
         for (track, loader) in std::mem::take(&mut self.loaders) {
             loader.finish(&mut history.tracks[track as usize]);
         }
-        let faults: &[ReadFault] = if self.ending == Ending::Cut { &[ReadFault::Cut] } else { &[] };
+        let faults: &[ReadFault] =
+            if self.ending == FileEnding::Cut { &[ReadFault::Cut] } else { &[] };
         note_faults(&mut history, faults, self.decoder.unknown);
         Ok(history)
     }
 
-    fn read_tables(&mut self, focus: Option<Focus>) -> Result<(), InPlaceError> {
+    fn read_tables(&mut self, focus: Option<TrackSelection>) -> Result<(), InPlaceError> {
         // Tracks open in order, so those before the one in focus are needed for its number.
         let is_wanted = |track| focus.is_none_or(|focus| track <= focus.track);
         let mut runs = std::mem::take(&mut self.index.tables);
@@ -169,7 +181,7 @@ impl<F: Read + Seek> IndexedFile<F> {
         if let Some(run) = last_run {
             self.read_frames(run, FrameKind::Tables, is_wanted)?;
         }
-        if self.ending != Ending::Marked {
+        if self.ending != FileEnding::Marked {
             // The last summaries were written ahead of their events, which may be missing.
             let last_stretch = self.index.checkpoints.len() as u64;
             for (track, summaries) in self.summaries.iter_mut().enumerate() {
@@ -182,8 +194,8 @@ impl<F: Read + Seek> IndexedFile<F> {
 
     fn plan(
         &mut self,
-        budget: Budget,
-        focus: Option<Focus>,
+        budget: EventBudget,
+        focus: Option<TrackSelection>,
     ) -> Result<Vec<StretchPlan>, InPlaceError> {
         let mut tracks: Vec<_> = (0u32..).zip(std::mem::take(&mut self.summaries)).collect();
         tracks.retain(|&(track, _)| focus.is_none_or(|focus| track == focus.track));
@@ -237,7 +249,7 @@ impl<F: Read + Seek> IndexedFile<F> {
         kind: FrameKind,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<(), InPlaceError> {
-        let may_be_cut = self.ending == Ending::Cut && bytes.end == self.index.end;
+        let may_be_cut = self.ending == FileEnding::Cut && bytes.end == self.index.end;
         let mut input = index::part(&mut self.file, bytes.clone())?;
         let mut decoded = Decoded::default();
         let mut is_whole = true;

@@ -22,7 +22,7 @@ mod whole;
 mod writer;
 
 pub use super::track::StoredAt;
-pub use budget::Budget;
+pub use budget::EventBudget;
 pub use in_place::{catch_up, read_in_place};
 pub use layout::MAGIC;
 pub use reader::Reader;

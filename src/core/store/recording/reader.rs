@@ -11,7 +11,7 @@ use super::v2::frame::{self, FrameKind, NextFrame};
 use crate::model::Record;
 
 /// The format version of the recording being read, with its decoder.
-enum Version {
+enum VersionDecoder {
     /// The header has yet to come.
     Unread,
     One(v1::Decoder),
@@ -21,7 +21,7 @@ enum Version {
 /// The result of an attempt to read a recording's next frame, which is a checksummed batch of
 /// records.
 #[derive(Clone, Copy)]
-pub(super) enum Advance {
+pub(super) enum ReadOutcome {
     Frame,
     /// The file is damaged at this offset. In version 2, reading can continue after it.
     Damaged(u64),
@@ -33,7 +33,7 @@ pub(super) enum Advance {
 /// Reads a recording, also one that is still growing.
 pub struct Reader<R: Read> {
     input: InputBuffer<BufReader<R>>,
-    version: Version,
+    version: VersionDecoder,
     has_ended: bool,
     /// The offset at which the last whole frame ends.
     pub consumed: u64,
@@ -46,13 +46,18 @@ fn invalid(problem: impl ToString) -> io::Error {
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
         let input = InputBuffer::new(BufReader::new(input), 0);
-        Self { input, version: Version::Unread, has_ended: false, consumed: 0 }
+        Self { input, version: VersionDecoder::Unread, has_ended: false, consumed: 0 }
     }
 
     /// Continues where `decoder` left off. `input` must be at `offset`, between two frames.
     pub(super) fn resume(input: R, offset: u64, decoder: Decoder) -> Self {
         let input = InputBuffer::new(BufReader::new(input), offset);
-        Self { input, version: Version::Two(decoder.into()), has_ended: false, consumed: offset }
+        Self {
+            input,
+            version: VersionDecoder::Two(decoder.into()),
+            has_ended: false,
+            consumed: offset,
+        }
     }
 
     /// Passes on the next frame's records, of which there may be none. False means that no whole
@@ -64,16 +69,16 @@ impl<R: Read> Reader<R> {
             sink(record);
         }
         match advance {
-            Advance::Frame => Ok(true),
-            Advance::Waiting | Advance::End => Ok(false),
-            Advance::Damaged(offset) => Err(invalid(ReadFault::Damaged(offset))),
+            ReadOutcome::Frame => Ok(true),
+            ReadOutcome::Waiting | ReadOutcome::End => Ok(false),
+            ReadOutcome::Damaged(offset) => Err(invalid(ReadFault::Damaged(offset))),
         }
     }
 
     /// Returns how much has been skipped so far because a later release wrote it.
     pub fn unknown(&self) -> UnknownCounts {
         match &self.version {
-            Version::Two(decoder) => decoder.unknown,
+            VersionDecoder::Two(decoder) => decoder.unknown,
             _ => UnknownCounts::default(),
         }
     }
@@ -81,21 +86,21 @@ impl<R: Read> Reader<R> {
     /// Returns whether the file is in version 1, which has no end marker and cannot be read past
     /// damage.
     pub(super) fn is_version_1(&self) -> bool {
-        matches!(self.version, Version::One(_))
+        matches!(self.version, VersionDecoder::One(_))
     }
 
-    pub(super) fn advance(&mut self, output: &mut Decoded) -> io::Result<Advance> {
-        if matches!(self.version, Version::Unread) && self.input.fill(HEADER)? {
+    pub(super) fn advance(&mut self, output: &mut Decoded) -> io::Result<ReadOutcome> {
+        if matches!(self.version, VersionDecoder::Unread) && self.input.fill(HEADER)? {
             self.version = version(self.input.buffered())?;
             self.input.consume_all();
         }
         let advance = match &mut self.version {
-            _ if self.has_ended => Advance::End,
-            Version::Unread => Advance::Waiting,
-            Version::One(decoder) => advance_1(&mut self.input, decoder, output)?,
-            Version::Two(decoder) => advance_2(&mut self.input, decoder, output)?,
+            _ if self.has_ended => ReadOutcome::End,
+            VersionDecoder::Unread => ReadOutcome::Waiting,
+            VersionDecoder::One(decoder) => advance_1(&mut self.input, decoder, output)?,
+            VersionDecoder::Two(decoder) => advance_2(&mut self.input, decoder, output)?,
         };
-        self.has_ended = matches!(advance, Advance::End);
+        self.has_ended = matches!(advance, ReadOutcome::End);
         self.consumed = self.input.offset();
         Ok(advance)
     }
@@ -108,12 +113,12 @@ impl<R: Read> Reader<R> {
     /// Decodes the whole records of a last frame that was cut off.
     pub(super) fn decode_cut_frame(&mut self, output: &mut Decoded) {
         match &mut self.version {
-            Version::Unread => {}
-            Version::One(decoder) => {
+            VersionDecoder::Unread => {}
+            VersionDecoder::One(decoder) => {
                 let payload = self.input.buffered().get(v1::FRAME_HEADER..).unwrap_or_default();
                 decoder.decode(payload, &mut output.records);
             }
-            Version::Two(decoder) => {
+            VersionDecoder::Two(decoder) => {
                 if let Some(kind) = frame::truncated_kind(&self.input) {
                     decoder.decode(kind, frame::payload(&self.input), |_| true, output);
                 }
@@ -122,12 +127,12 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn version(header: &[u8]) -> io::Result<Version> {
+fn version(header: &[u8]) -> io::Result<VersionDecoder> {
     let number = header.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
     match number.copied().map(u16::from_le_bytes) {
         None | Some(0) => Err(invalid("this is not a gpumem-tui recording")),
-        Some(1) => Ok(Version::One(v1::Decoder::default())),
-        Some(VERSION) => Ok(Version::Two(Box::default())),
+        Some(1) => Ok(VersionDecoder::One(v1::Decoder::default())),
+        Some(VERSION) => Ok(VersionDecoder::Two(Box::default())),
         Some(later) => Err(invalid(format!("recording format {later} needs a newer gpumem-tui"))),
     }
 }
@@ -136,51 +141,51 @@ fn advance_1(
     input: &mut InputBuffer<impl Read>,
     decoder: &mut v1::Decoder,
     output: &mut Decoded,
-) -> io::Result<Advance> {
+) -> io::Result<ReadOutcome> {
     if !input.fill(v1::FRAME_HEADER)? {
-        return Ok(Advance::Waiting);
+        return Ok(ReadOutcome::Waiting);
     }
     let (words, _) = input.buffered().as_chunks();
     let length = u32::from_le_bytes(words[0]) as usize;
     let checksum = u32::from_le_bytes(words[1]);
     if length > LARGEST_FRAME {
-        return Ok(Advance::Damaged(input.offset()));
+        return Ok(ReadOutcome::Damaged(input.offset()));
     }
     if !input.fill(v1::FRAME_HEADER + length)? {
-        return Ok(Advance::Waiting);
+        return Ok(ReadOutcome::Waiting);
     }
     let payload = &input.buffered()[v1::FRAME_HEADER..];
     if crc32fast::hash(payload) != checksum
         || decoder.decode(payload, &mut output.records).is_none()
     {
-        return Ok(Advance::Damaged(input.offset()));
+        return Ok(ReadOutcome::Damaged(input.offset()));
     }
     input.consume_all();
-    Ok(Advance::Frame)
+    Ok(ReadOutcome::Frame)
 }
 
 fn advance_2(
     input: &mut InputBuffer<impl Read>,
     decoder: &mut Decoder,
     output: &mut Decoded,
-) -> io::Result<Advance> {
+) -> io::Result<ReadOutcome> {
     let start = input.offset();
     match frame::next(input)? {
-        NextFrame::Waiting => return Ok(Advance::Waiting),
+        NextFrame::Waiting => return Ok(ReadOutcome::Waiting),
         NextFrame::Damaged => {}
         NextFrame::Frame(kind) => {
             let decoded = decoder.decode(kind, frame::payload(input), |_| true, output);
             input.consume_all();
             if kind == FrameKind::End as u8 {
-                return Ok(Advance::End);
+                return Ok(ReadOutcome::End);
             }
             if decoded.is_some() {
                 let has_missed = std::mem::take(&mut decoder.has_missed);
                 let is_valid = !has_missed && output.resumptions.is_empty();
-                return Ok(if is_valid { Advance::Frame } else { Advance::Damaged(start) });
+                return Ok(if is_valid { ReadOutcome::Frame } else { ReadOutcome::Damaged(start) });
             }
         }
     }
     decoder.note_damage(input.offset() - start);
-    Ok(Advance::Damaged(start))
+    Ok(ReadOutcome::Damaged(start))
 }

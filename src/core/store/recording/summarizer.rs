@@ -8,7 +8,7 @@ use crate::model::{
     TotalsRange, TrackCounters,
 };
 use crate::store::retention::FAILURES_KEPT;
-use crate::store::tallies::Tallies;
+use crate::store::tallies::RunningTotals;
 use crate::store::unknown_ranges::UnknownRanges;
 
 /// The latest version of an allocation, other object or pool, and the index of the event that set
@@ -30,7 +30,7 @@ pub struct Summarizer {
     objects: FastMap<ObjectId, Latest<Object>>,
     pools: BTreeMap<Symbol, Latest<Pool>>,
     annotations: BTreeMap<ObjectId, Annotation>,
-    tallies: Tallies,
+    tallies: RunningTotals,
     unknown: UnknownRanges,
     lost: u64,
     gaps: u64,

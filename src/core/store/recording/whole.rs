@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use anyhow::{Result, bail};
 
 use super::faults::{ReadFault, note_faults};
-use super::reader::{Advance, Reader};
+use super::reader::{ReadOutcome, Reader};
 use super::v2::decoder::{Decoded, Resumption};
 use crate::model::{Change, Event, TrackSource};
 use crate::store::history::History;
@@ -71,18 +71,20 @@ fn decode(
         expected = decoded.records.len().next_power_of_two().max(expected / 2);
         send(decoded)?;
         match advance {
-            Ok(Advance::Frame) => {}
-            Ok(Advance::Damaged(offset)) if reader.is_version_1() => {
+            Ok(ReadOutcome::Frame) => {}
+            Ok(ReadOutcome::Damaged(offset)) if reader.is_version_1() => {
                 return Ok(vec![ReadFault::Damaged(offset)]);
             }
-            Ok(Advance::Damaged(offset)) => damage = damage.or(Some(ReadFault::Damaged(offset))),
-            Ok(Advance::End) => {
+            Ok(ReadOutcome::Damaged(offset)) => {
+                damage = damage.or(Some(ReadFault::Damaged(offset)))
+            }
+            Ok(ReadOutcome::End) => {
                 break reader.has_more().map(|more| more.then_some(ReadFault::Trailing));
             }
-            Ok(Advance::Waiting) if reader.is_version_1() => {
+            Ok(ReadOutcome::Waiting) if reader.is_version_1() => {
                 break reader.has_more().map(|more| more.then_some(ReadFault::Cut));
             }
-            Ok(Advance::Waiting) => break Ok(Some(ReadFault::Cut)),
+            Ok(ReadOutcome::Waiting) => break Ok(Some(ReadFault::Cut)),
             Err(error) => break Err(error),
         }
     };

@@ -1,6 +1,6 @@
 //! Finds the objects that a track's events are about, and those that are alive at a position.
 
-use super::{Alive, NO_LINK, Track, among, object_of};
+use super::{LiveObject, NO_LINK, Track, among, object_of};
 use crate::model::{EventId, FastMap, Object, ObjectId};
 use crate::store::live_set::LiveSet;
 
@@ -71,7 +71,7 @@ impl Track {
 
     /// Iterates over the objects alive at a position, in no particular order. It only reads links,
     /// so a chart can afford to call it for each column.
-    pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = Alive<'_>> {
+    pub fn alive_at(&self, position: EventId) -> impl Iterator<Item = LiveObject<'_>> {
         let end = self.pages.slots_before(position);
         let saved = self.saved_live_set(end);
         let since = saved.map_or(0, LiveSet::slots)..end;
@@ -86,7 +86,7 @@ impl Track {
         survivors.filter_map(move |(first, latest)| {
             let object = self.object_in(latest)?;
             let object = updated.get(&object.id).copied().unwrap_or(object);
-            Some(Alive { object, born: self.pages.id_of(first) })
+            Some(LiveObject { object, born: self.pages.id_of(first) })
         })
     }
 

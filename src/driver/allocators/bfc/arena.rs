@@ -57,7 +57,7 @@ impl BfcArena {
         let Some(reservation) = self.reservation else { return Vec::new() };
         let mapped = Extent::new(reservation.start, self.committed());
         let mapped = (!mapped.size.is_zero()).then_some((ObjectKind::Segment, mapped));
-        mapped.into_iter().chain([(ObjectKind::Window, reservation)]).collect()
+        mapped.into_iter().chain([(ObjectKind::ReservedRange, reservation)]).collect()
     }
 
     pub fn release(self, driver: &mut dyn Driver) -> Result<()> {

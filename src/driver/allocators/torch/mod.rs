@@ -287,7 +287,7 @@ impl Allocator for TorchAllocator {
             let runs = self.mapped.touching(segment.intersection(place)).into_iter();
             let runs = runs.map(|run| run.intersection(segment)).filter(|run| !run.size.is_zero());
             holdings.extend(runs.map(|run| (ObjectKind::Segment, run)));
-            holdings.push((ObjectKind::Window, segment));
+            holdings.push((ObjectKind::ReservedRange, segment));
         }
         holdings
     }

@@ -64,7 +64,7 @@ impl App {
         let ending = self.commands_for_selection().into_iter().find(|offer| offer.frees_object);
         match ending.map(|offer| offer.text) {
             Some(command) => self.submit(&command).unwrap_or_else(|it| self.outbox.show_error(it)),
-            None if object.is_some_and(|object| object.kind == ObjectKind::Window) => self
+            None if object.is_some_and(|object| object.kind == ObjectKind::ReservedRange) => self
                 .outbox
                 .inform("This one cannot be destroyed; only R, a fresh process, returns it."),
             None => self.outbox.inform("Choose a block, pool, graph or stream in the map first."),

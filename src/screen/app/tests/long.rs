@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use gpumem_core::model::{Bytes, EventId};
-use gpumem_core::store::recording::{Budget, StoredAt, Writer, read_in_place};
+use gpumem_core::store::recording::{EventBudget, StoredAt, Writer, read_in_place};
 use gpumem_core::store::{History, Track};
 use gpumem_core::testing::{Plot, history_of, random_records};
 use tempfile::NamedTempFile;
@@ -32,13 +32,14 @@ impl Long {
         let mut writer = Writer::new(&mut bytes).unwrap();
         records.iter().try_for_each(|record| writer.write(record)).unwrap();
         writer.finish().unwrap();
-        let mut history = read_in_place(Cursor::new(&bytes), Budget::of(KEPT)).unwrap().unwrap();
+        let mut history =
+            read_in_place(Cursor::new(&bytes), EventBudget::of(KEPT)).unwrap().unwrap();
         let file = NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
         let stored_at = StoredAt { path: file.path().into(), track: 0 };
         history.tracks[0].stored_at = is_stored.then_some(stored_at);
         let mut app = opened(history);
-        app.detail_loader.budget = Budget::of(KEPT);
+        app.detail_loader.budget = EventBudget::of(KEPT);
         Self { app, file, whole: history_of(records, usize::MAX), asked: Vec::new() }
     }
 
@@ -127,7 +128,9 @@ fn keys_add_up_while_events_are_read_and_escape_cancels() {
         long.ask(UserAction::Step(17_000));
         long.ask(UserAction::Mark);
     }
-    assert!(screen_text(&long.app, 80, 24).contains("Reading the events around 51000… Esc cancels"));
+    assert!(
+        screen_text(&long.app, 80, 24).contains("Reading the events around 51000… Esc cancels")
+    );
     long.answer();
     long.assert_at(51_000);
     assert_eq!(long.app.cursor.mark().map(|mark| mark.position), Some(long.app.position()));

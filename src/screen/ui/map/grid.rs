@@ -223,7 +223,7 @@ impl MapPainter<'_> {
     fn gutter(&self, grid: &MapGrid, row: &GridRow, number: u64, width: usize) -> StyledText {
         if let Some(name) = self.part_of_name(row, width - 1) {
             let is_lit = self.root_of(row).is_some_and(|root| {
-                matches!(root.object.kind, ObjectKind::Window | ObjectKind::Segment)
+                matches!(root.object.kind, ObjectKind::ReservedRange | ObjectKind::Segment)
                     && row.section.size.is_zero()
                     && is_highlighted(self.app, &root.object, self.moment)
             });

@@ -109,7 +109,7 @@ fn family_name(app: &App, moment: Moment, family: RootGroup) -> String {
     };
     match family {
         RootGroup::Pool(pool) => pool_name(pool),
-        RootGroup::Window(root) => app.name(app.map.layout.roots()[root].alive()),
+        RootGroup::ReservedRange(root) => app.name(app.map.layout.roots()[root].alive()),
         RootGroup::Plain => "no pool".into(),
         RootGroup::Host => "host".into(),
         RootGroup::Ranges => "driver, libraries".into(),

@@ -1,6 +1,6 @@
 use gpumem_core::model::Bytes;
 use gpumem_core::testing::fixture;
-use gpumem_sandbox::lessons::{COURSE, SlidePhase, built_in};
+use gpumem_sandbox::lessons::{COURSE, StepPhase, built_in};
 
 use crate::app::{AppMode, HeadlessApp};
 use crate::testing::{TRUE_COLOUR, drawn, explorer, press, screen_text, show};
@@ -22,7 +22,7 @@ fn no_lesson_is_cut_off_or_stands_still_at_80_by_24() {
             let (_, rows) = lesson::slide_text(app, player, 78, 22);
             let is_whole = !screen.contains("(unknown)") && !screen.contains("did not do");
             assert!(rows <= 10 && is_whole, "{name}:\n{screen}");
-            let opening = player.read(&player.slide().before, SlidePhase::Before, &app.history);
+            let opening = player.read(&player.slide().before, StepPhase::Before, &app.history);
             let first_word = opening[0].spans[0].1.split(' ').next().unwrap();
             assert!(
                 screen.lines().nth(2).unwrap().contains(first_word),
@@ -31,7 +31,7 @@ fn no_lesson_is_cut_off_or_stands_still_at_80_by_24() {
             let pictures =
                 drawn(app, &TRUE_COLOUR, 80, 24).0.content[(2 + rows) * 80..23 * 80].to_vec();
             assert!(
-                player.phase == SlidePhase::Before || pictures != last,
+                player.phase == StepPhase::Before || pictures != last,
                 "{name} stands still:\n{screen}"
             );
             last = pictures;

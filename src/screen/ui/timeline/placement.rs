@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use gpumem_analysis::query::placement::{PlacementOverTime, PlacementSnapshot};
 use gpumem_core::model::{Bytes, EventId, Extent, FastMap, ObjectState};
-use gpumem_core::store::Alive;
+use gpumem_core::store::LiveObject;
 
 use super::chart::draw_cursor;
 use super::plot::{TimelineContext, TimelineRows};
@@ -33,7 +33,7 @@ impl PlacementPainter<'_> {
         self.measure.range(self.placement.heights(extent))
     }
 
-    fn fill_kind(&self, block: Alive) -> FillKind {
+    fn fill_kind(&self, block: LiveObject) -> FillKind {
         match block.object.state {
             ObjectState::Pending => FillKind::Pending,
             _ => FillKind::of_object(block.object.kind, block.born, self.plot.app.bands()),
@@ -43,7 +43,7 @@ impl PlacementPainter<'_> {
     /// Returns a block's fill. The shade must not change during its life, so it depends on its id
     /// instead of its place. Neighbours' ids often differ by an even number, so the parity of all
     /// bits is used.
-    fn block_fill(&self, block: Alive) -> Fill {
+    fn block_fill(&self, block: LiveObject) -> Fill {
         let is_deep = !self.plot.moment.track.info.covers.has_user_names()
             && block.object.id.0.count_ones().get() % 2 == 1;
         self.fill_kind(block).shaded(if is_deep { Shade::Alternate } else { Shade::Normal })
@@ -70,7 +70,7 @@ impl PlacementPainter<'_> {
 
     /// Writes each block's name in the middle of its rectangle, if that is large enough.
     fn label(&self, cell_rows: &mut [CellRow], layers: &[PlacementSnapshot]) {
-        let mut rectangles = FastMap::<EventId, (Alive, Range<usize>)>::default();
+        let mut rectangles = FastMap::<EventId, (LiveObject, Range<usize>)>::default();
         let least = self.placement.size.scaled(LEAST_LABELLED / self.rows as f64);
         for layer in layers {
             for &block in layer.blocks.iter().filter(|block| block.object.size >= least) {
@@ -94,8 +94,8 @@ impl PlacementPainter<'_> {
     /// Returns a legend that names, for each row, the largest block whose middle lies in it at the
     /// cursor.
     fn legend(&self, width: usize) -> Vec<StyledLine> {
-        let rank = |block: Alive| (block.object.size, Reverse(block.born));
-        let mut largest = vec![None::<Alive>; self.rows];
+        let rank = |block: LiveObject| (block.object.size, Reverse(block.born));
+        let mut largest = vec![None::<LiveObject>; self.rows];
         for block in self.plot.moment.objects().filter(|it| self.placement.shows(it.object)) {
             let cells = self.cells(block.object.extent());
             let middle = ((cells.start + cells.end) / 2.0) as usize;
@@ -105,7 +105,7 @@ impl PlacementPainter<'_> {
                 largest[row] = Some(block);
             }
         }
-        let line = |block: Alive| {
+        let line = |block: LiveObject| {
             let name = self.plot.app.name(block);
             legend::row(
                 self.fill_kind(block),

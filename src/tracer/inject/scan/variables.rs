@@ -36,7 +36,7 @@ struct PathNode {
 
 /// A Python container that the search from the program's variables has yet to finish reading, with
 /// the position at which to resume.
-struct Cursor {
+struct ContainerCursor {
     node: usize,
     position: isize,
 }
@@ -82,8 +82,8 @@ struct VariableSearch<'a> {
     is_full: bool,
     variables: VariablePaths,
     seen: HashSet<usize>,
-    first_turns: VecDeque<Cursor>,
-    later_turns: VecDeque<Cursor>,
+    first_turns: VecDeque<ContainerCursor>,
+    later_turns: VecDeque<ContainerCursor>,
 }
 
 impl VariableSearch<'_> {
@@ -106,7 +106,7 @@ impl VariableSearch<'_> {
             self.variables.arrays.push(node);
         } else {
             self.found.add_if_owner(self.request, &object);
-            self.first_turns.push_back(Cursor { node, position: 0 });
+            self.first_turns.push_back(ContainerCursor { node, position: 0 });
         }
         self.seen.insert(object.id());
         self.variables.nodes.push(PathNode { parent: parent.unwrap_or(0), step, object, depth });
@@ -167,7 +167,7 @@ impl VariableSearch<'_> {
         }
     }
 
-    fn take_turn(&mut self, Cursor { node, mut position }: Cursor) {
+    fn take_turn(&mut self, ContainerCursor { node, mut position }: ContainerCursor) {
         let object = self.variables.nodes[node].object.clone();
         let length = object.length();
         if length.is_none() && !object.is_a(api().PyDict_Type) {
@@ -189,7 +189,7 @@ impl VariableSearch<'_> {
             let Some((step, part)) = part else { return };
             self.offer(Some(node), step, part);
         }
-        self.later_turns.push_back(Cursor { node, position });
+        self.later_turns.push_back(ContainerCursor { node, position });
     }
 
     fn can_go_on(&mut self) -> bool {

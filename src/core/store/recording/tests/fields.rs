@@ -119,8 +119,19 @@ fn info_2(i: usize) -> TrackInfo {
 
 fn object(i: usize) -> Object {
     use {ObjectKind::*, ObjectState::*};
-    let kinds =
-        [Range, Window, Segment, Block, Host, Pinned, Staging, Managed, Stream, Graph, Other];
+    let kinds = [
+        Range,
+        ReservedRange,
+        Segment,
+        Block,
+        Host,
+        Pinned,
+        Staging,
+        Managed,
+        Stream,
+        Graph,
+        Other,
+    ];
     Object {
         id: id(300 + i),
         parent: Some(id(299)),

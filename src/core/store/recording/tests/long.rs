@@ -56,7 +56,7 @@ fn assert_stands_for(track: &Track, whole: &Track) {
 }
 
 fn in_place(file: impl Read + Seek, events: usize) -> Option<History> {
-    read_in_place(file, Budget::of(events)).unwrap()
+    read_in_place(file, EventBudget::of(events)).unwrap()
 }
 
 fn assert_in_place_evicts(bytes: &[u8], max_events: usize) {
@@ -88,7 +88,7 @@ proptest! {
         write_all(Writer::spaced(&mut bytes, Spacing { min_stretch, ..CLOSE }).unwrap(), &records);
         let viewed = wanted.map(|number| EventId(number % whole.end().0));
         let stored_at = StoredAt { path: "".into(), track: 0 };
-        let track = stored_at.read(Cursor::new(bytes), Budget::of(400), &viewed).unwrap().unwrap();
+        let track = stored_at.read(Cursor::new(bytes), EventBudget::of(400), &viewed).unwrap().unwrap();
         assert_stands_for(&track, whole);
         prop_assert!(viewed.iter().all(|&position| track.has_detail(position)));
         // However long the file's stretches are.
@@ -129,7 +129,7 @@ assert_stands_for(&history_of(records, 400).tracks[0], whole);
         let (early, late) = bytes.split_at((bytes.len() as f64 * share) as usize);
         let mut file = tempfile::NamedTempFile::new().unwrap();
         io::Write::write_all(&mut file, early).unwrap();
-        let (mut history, mut reader) = catch_up(file.reopen().unwrap(), Budget::of(600)).unwrap();
+        let (mut history, mut reader) = catch_up(file.reopen().unwrap(), EventBudget::of(600)).unwrap();
         prop_assert!(history.tracks[0].evicted() > 0);
         io::Write::write_all(&mut file, late).unwrap();
         while reader.next_frame(&mut |record| history.apply(record)).unwrap() {}

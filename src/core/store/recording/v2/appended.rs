@@ -45,9 +45,9 @@ impl Queued {
 /// The on-disk form of each process's user and command, in order. It is appended to the
 /// `GpuInventory` record.
 #[derive(Serialize, Deserialize)]
-pub struct Identities(Vec<(Option<String>, Option<String>)>);
+pub struct ProcessIdentities(Vec<(Option<String>, Option<String>)>);
 
-impl Identities {
+impl ProcessIdentities {
     pub fn of(inventory: &model::GpuInventory) -> Option<Self> {
         let processes = inventory.processes();
         let all: Vec<_> = processes.map(|each| (each.user.clone(), each.command.clone())).collect();
@@ -87,12 +87,12 @@ impl NvmlNames {
 /// The on-disk form of other processes' memory, and of a memory limit's source, size and shared
 /// part. It is appended to the `Sample` record.
 #[derive(Serialize, Deserialize)]
-pub struct Sharing {
+pub struct SampleExtension {
     others: Option<u64>,
     limit: Option<(u8, u64, u64)>,
 }
 
-impl Sharing {
+impl SampleExtension {
     pub fn of(reading: &model::Reading) -> Option<Self> {
         let others = reading.others.map(|size| size.0);
         let limit = reading.process_limit.map(|it| (it.by.code(), it.size.0, it.shared.0));

@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
+use super::appended::{
+    NvmlNames, OomCircumstances, ProcessIdentities, Queued, SampleExtension, XlaTemporary,
+};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange};
 use super::records::{self, DeltaBase, Put, Tag};
@@ -65,7 +67,7 @@ impl<'a> BodyReader<'a> {
 
     pub fn sample(&mut self) -> Option<model::Sample> {
         let mut sample = self.read::<Sample, _>()?;
-        if let Some(sharing) = self.take::<Sharing>() {
+        if let Some(sharing) = self.take::<SampleExtension>() {
             sharing.add_to(&mut sample.reading, &mut self.codes);
         }
         Some(sample)
@@ -73,7 +75,7 @@ impl<'a> BodyReader<'a> {
 
     pub fn inventory(&mut self) -> Option<model::GpuInventory> {
         let mut inventory = self.read::<GpuInventory, _>()?;
-        if let Some(identities) = self.take::<Identities>() {
+        if let Some(identities) = self.take::<ProcessIdentities>() {
             identities.add_to(&mut inventory);
         }
         Some(inventory)

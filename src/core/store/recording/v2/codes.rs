@@ -52,7 +52,7 @@ macro_rules! codes {
 
 codes! { ProcessLimitSource: Mps = 0, Cgroup = 1 }
 codes! { ObjectKind or Range:
-    Range = 0, Window = 1, Segment = 2, Block = 3, Host = 4, Pinned = 5, Staging = 6, Managed = 7,
+    Range = 0, ReservedRange = 1, Segment = 2, Block = 3, Host = 4, Pinned = 5, Staging = 6, Managed = 7,
     Stream = 8, Graph = 9, Other = 10
 }
 codes! { ObjectState or Live: Live = 0, Pending = 1, Destroyed = 2, Permanent = 3, Busy = 4 }

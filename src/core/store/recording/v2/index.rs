@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::frame::{self, FrameKind, Header, NextFrame};
-use super::records::{self, Run, Tag};
+use super::records::{self, FrameRange, Tag};
 use crate::store::recording::input::InputBuffer;
 use crate::store::recording::layout::HEADER;
 
@@ -13,7 +13,7 @@ const END_MARKER: u64 = (frame::HEADER + size_of::<u64>()) as u64;
 
 /// Whether a recording has an end marker, was truncated or is still being written.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
+pub enum FileEnding {
     Marked,
     /// The file was truncated, so the whole records of its last frame are read.
     Cut,
@@ -48,9 +48,12 @@ impl Index {
     }
 
     /// Returns all runs of frames, in the order of the file.
-    pub fn runs(&self) -> Vec<Run> {
-        let run =
-            |kind, &Range { start, end }: &Range<u64>| Run { kind, start, length: end - start };
+    pub fn runs(&self) -> Vec<FrameRange> {
+        let run = |kind, &Range { start, end }: &Range<u64>| FrameRange {
+            kind,
+            start,
+            length: end - start,
+        };
         let tables = self.tables.iter().map(|bytes| run(FrameKind::Tables as u8, bytes));
         let rounds = self.checkpoints.iter().map(|bytes| run(FrameKind::Checkpoints as u8, bytes));
         let mut runs: Vec<_> = tables.chain(rounds).collect();
@@ -86,7 +89,7 @@ impl Index {
             if tag != Tag::Run as u8 {
                 continue;
             }
-            let run: Run = postcard::from_bytes(body).ok()?;
+            let run: FrameRange = postcard::from_bytes(body).ok()?;
             let bytes = run.start..run.start.checked_add(run.length)?;
             if bytes.start < index.end || bytes.end > end {
                 return None;
@@ -101,7 +104,7 @@ impl Index {
     pub fn walked(
         file: &mut (impl Read + Seek),
         length: u64,
-        ending: Ending,
+        ending: FileEnding,
     ) -> io::Result<Option<Self>> {
         let mut index = Self { end: HEADER as u64, ..Self::default() };
         let mut file = BufReader::new(file);
@@ -114,7 +117,7 @@ impl Index {
             if header.kind == FrameKind::End as u8 && end <= length {
                 return Ok(None);
             }
-            if end > length && ending == Ending::Growing {
+            if end > length && ending == FileEnding::Growing {
                 break;
             }
             index.add(header.kind, index.end..end.min(length));

@@ -4,7 +4,9 @@ use std::io;
 
 use serde::Serialize;
 
-use super::appended::{Identities, NvmlNames, OomCircumstances, Queued, Sharing, XlaTemporary};
+use super::appended::{
+    NvmlNames, OomCircumstances, ProcessIdentities, Queued, SampleExtension, XlaTemporary,
+};
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
 use super::records::{self, DeltaBase, Put, Tag};
@@ -80,10 +82,10 @@ impl Payload {
                 self.put(Tag::Evicted, (events, TrackCounters::of(counts)))
             }
             RecordEntry::Sample(it) => {
-                self.put_with(Tag::Sample, Sample::of(it), Sharing::of(&it.reading))
+                self.put_with(Tag::Sample, Sample::of(it), SampleExtension::of(&it.reading))
             }
             RecordEntry::Inventory(it) => {
-                self.put_with(Tag::Inventory, GpuInventory::of(it), Identities::of(it))
+                self.put_with(Tag::Inventory, GpuInventory::of(it), ProcessIdentities::of(it))
             }
             RecordEntry::Output(bytes) => self.put(Tag::Output, bytes),
             RecordEntry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),

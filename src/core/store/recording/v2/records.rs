@@ -71,7 +71,7 @@ pub enum Tag {
     Summary = 21,
     /// `Checkpoint`. It follows its members: records of `Put`, `Pool` and `Annotation`.
     Checkpoint = 22,
-    /// `Run`, in the index.
+    /// `FrameRange`, in the index.
     Run = 23,
 }
 
@@ -206,7 +206,7 @@ pub struct Checkpoint {
 
 /// An entry of a recording's index: the byte range of consecutive frames of one `FrameKind`.
 #[derive(Serialize, Deserialize)]
-pub struct Run {
+pub struct FrameRange {
     pub kind: u8,
     pub start: u64,
     pub length: u64,

@@ -24,7 +24,7 @@ stored_struct! {
         unmeasured: bool,
         is_cut_off: bool,
         notes: Vec<String>,
-        ended: Option<Ending>,
+        ended: Option<ProcessEnd>,
     }
     without { nvml_pid, device_uuid }
 }
@@ -45,12 +45,12 @@ stored_struct! {
 
 /// The on-disk form of how a process ended: a code for the variant, and an exit status.
 #[derive(Serialize, Deserialize)]
-pub struct Ending {
+pub struct ProcessEnd {
     code: u8,
     exit: Option<Exit>,
 }
 
-impl Stored<model::ProcessEnd> for Ending {
+impl Stored<model::ProcessEnd> for ProcessEnd {
     fn of(model: &model::ProcessEnd) -> Self {
         match model {
             model::ProcessEnd::Exited(exit) => Self { code: 0, exit: Some(Exit::of(exit)) },
