@@ -1,7 +1,7 @@
 //! Gives names and types to the arguments of the ring's records. `record::op` lists the arguments
 //! of each kind of record.
 
-use std::ops::{Deref, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -38,15 +38,8 @@ pub struct ProcessState {
 
 /// A driver call or allocator event that a traced process reported, with typed accessors for its
 /// raw fields.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Deref)]
 pub struct Call(pub RawCall);
-
-impl Deref for Call {
-    type Target = RawCall;
-    fn deref(&self) -> &RawCall {
-        &self.0
-    }
-}
 
 impl Call {
     pub fn time(&self) -> Time {

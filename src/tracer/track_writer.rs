@@ -1,7 +1,7 @@
 //! Writes one track's events, with its own numbers for the stacks and streams that calls name.
 
 use std::cell::RefCell;
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use gpumem_core::model::{FastMap, Language, OriginId, StackFrame};
@@ -27,25 +27,15 @@ pub struct ProcessContext {
 
 /// Records the events of one traced process on one GPU, and interns the stacks and streams that
 /// they name.
+#[derive(derive_more::Deref, derive_more::DerefMut)]
 pub struct TrackWriter {
+    #[deref]
+    #[deref_mut]
     pub journal: Journal,
     pub process: Rc<RefCell<ProcessContext>>,
     /// The key is a driver function's name and a stack's key.
     origins: FastMap<(&'static str, u64), OriginId>,
     streams: FastMap<i128, u16>,
-}
-
-impl Deref for TrackWriter {
-    type Target = Journal;
-    fn deref(&self) -> &Journal {
-        &self.journal
-    }
-}
-
-impl DerefMut for TrackWriter {
-    fn deref_mut(&mut self) -> &mut Journal {
-        &mut self.journal
-    }
 }
 
 fn frame(journal: &mut Journal, language: Language, raw: &TextFrame) -> StackFrame {

@@ -16,6 +16,9 @@ use crate::query::{
 const HOLDERS_NAMED: usize = 6;
 const SEGMENT_GROUPS_NAMED: usize = 4;
 
+/// The allocation sites in each pool, ranked by the bytes that they hold.
+type SitesByPool = FastMap<Symbol, OwnerRanking<OwnerKey>>;
+
 /// The indexes that name the source lines and segments that held memory at an OOM. Each is built
 /// when first needed, and is cheap to ask again about the process's later OOMs.
 #[derive(Default)]
@@ -23,7 +26,7 @@ pub struct HolderIndex {
     pub segments: SegmentIndex,
     /// Rankings of allocation sites. The key is the kind of object, and whether the rankings are
     /// per pool; if not, there is one, under the default symbol.
-    sites: FastMap<(ObjectKind, bool), IncrementalIndex<FastMap<Symbol, OwnerRanking<OwnerKey>>>>,
+    sites: FastMap<(ObjectKind, bool), IncrementalIndex<SitesByPool>>,
 }
 
 impl HolderIndex {

@@ -1,7 +1,5 @@
 //! The input to the OOM rules: one out-of-memory error and the figures derived from it.
 
-use std::ops::Deref;
-
 use gpumem_core::model::{
     AllocatorLimit, AllocatorState, Bytes, EventId, Evidence, EvidenceTopic, FractionVariable,
     Framework, MemoryAccount, Oom, OomBasis, OomCause, OomScenario, PoolKind, ProcessLimit,
@@ -37,7 +35,9 @@ pub fn position_of_state(track: &Track, id: EventId) -> EventId {
 
 /// One out-of-memory error, with the allocator's state and a breakdown of memory at that moment.
 /// Every diagnosis rule reads one. It dereferences to the recorded `Oom`.
+#[derive(derive_more::Deref)]
 pub struct OomCase<'a> {
+    #[deref]
     oom: &'a Oom,
     /// The state of the allocator that failed. It is empty if the request went straight to the
     /// driver.
@@ -46,13 +46,6 @@ pub struct OomCase<'a> {
     pub unavailable: UnavailableCache,
     /// The track's state at the OOM, if it is known.
     pub moment: Option<Moment<'a>>,
-}
-
-impl Deref for OomCase<'_> {
-    type Target = Oom;
-    fn deref(&self) -> &Oom {
-        self.oom
-    }
 }
 
 impl<'a> OomCase<'a> {

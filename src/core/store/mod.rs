@@ -9,20 +9,20 @@
 //! restates everything that they changed.
 
 mod checkpoint;
+mod differ;
 mod event_map;
 mod eviction;
 mod history;
 mod journal;
 mod levels;
 mod live_set;
-mod mirror;
 mod moment;
 mod pages;
 pub mod recording;
 mod retention;
+mod running_totals;
 mod series;
 mod stacks;
-mod tallies;
 mod track;
 mod unknown_ranges;
 

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::levels::TotalsPyramid;
 use super::live_set::LiveSet;
 use super::pages::PageTable;
-use super::tallies::{PoolTotals, RunningTotals};
+use super::running_totals::{PoolTotals, RunningTotals};
 use super::unknown_ranges::UnknownRanges;
 use crate::model::{
     Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, Sample, Symbol,

@@ -3,17 +3,13 @@
 use gpumem_driver::DriverError;
 
 /// The reason why a script command did not succeed.
+#[derive(derive_more::From)]
 pub(super) enum CommandError {
     /// The command was skipped, because it names something that does not exist, usually because its
     /// creation failed.
     Skipped(String),
+    #[from]
     Driver(DriverError),
-}
-
-impl From<DriverError> for CommandError {
-    fn from(error: DriverError) -> Self {
-        Self::Driver(error)
-    }
 }
 
 /// Returns the error for a command that one of the sandbox's guards refuses to run.

@@ -1,7 +1,6 @@
 //! The regression gate: a new run passes only if its peak is known not to have risen too far on any
 //! GPU.
 
-use std::fmt;
 use std::str::FromStr;
 
 use gpumem_core::model::{Bytes, Framework};
@@ -13,9 +12,10 @@ use super::{IncompleteReason, PeakComparison, RunPeak};
 
 /// How far peak memory may rise before `compare` reports a regression: a size, or a percentage of
 /// the old peak.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, derive_more::Display)]
 pub enum AllowedIncrease {
     Size(Bytes),
+    #[display("{_0}%")]
     Percent(f64),
 }
 
@@ -35,15 +35,6 @@ impl FromStr for AllowedIncrease {
         };
         let percent = percent.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
         percent.map(Self::Percent).ok_or(ParseIncreaseError)
-    }
-}
-
-impl fmt::Display for AllowedIncrease {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Size(size) => size.fmt(f),
-            Self::Percent(percent) => write!(f, "{percent}%"),
-        }
     }
 }
 

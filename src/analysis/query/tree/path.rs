@@ -1,7 +1,5 @@
 //! Builds the path from the root of the allocation tree down to a block.
 
-use std::fmt;
-
 use gpumem_core::store::LiveObject;
 
 use super::options::{FrameOrder, TreeMoment, TreeOptions};
@@ -11,24 +9,14 @@ use crate::query::site::Site;
 
 /// One level in a block's path through the allocation tree: its top-level group, its call site, a
 /// stack frame or an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum PathElement<'a> {
     Owner(Owner<'a>),
     Site(Site<'a>),
+    #[display("{_1}")]
     Frame(CodeKind, SourceLocation<'a>),
     /// The operation or autograd node that made the block.
     Operation(&'a str),
-}
-
-impl fmt::Display for PathElement<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Owner(owner) => owner.fmt(f),
-            Self::Site(site) => site.fmt(f),
-            Self::Frame(_, place) => place.fmt(f),
-            Self::Operation(name) => f.write_str(name),
-        }
-    }
 }
 
 impl PathElement<'_> {

@@ -21,17 +21,13 @@ use crate::store::history::History;
 use crate::store::track::{StoredAt, Track};
 
 /// Why a recording cannot be read selectively through its index.
+#[derive(derive_more::From)]
 pub(super) enum InPlaceError {
     /// The file is small, of another kind or version, or damaged, so it must be read from its
     /// start.
     Unsuited,
+    #[from]
     Failed(io::Error),
-}
-
-impl From<io::Error> for InPlaceError {
-    fn from(error: io::Error) -> Self {
-        Self::Failed(error)
-    }
 }
 
 /// Turns `Unsuited` into `None`, so that the caller can fall back to reading from the start.

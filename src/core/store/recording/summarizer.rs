@@ -8,7 +8,7 @@ use crate::model::{
     TotalsRange, TrackCounters,
 };
 use crate::store::retention::FAILURES_KEPT;
-use crate::store::tallies::RunningTotals;
+use crate::store::running_totals::RunningTotals;
 use crate::store::unknown_ranges::UnknownRanges;
 
 /// The latest version of an allocation, other object or pool, and the index of the event that set

@@ -8,18 +8,14 @@ use super::value::PickleValue;
 const MAX_LINE_LEN: usize = 200;
 
 /// The reason why the unpickler stops before the next opcode.
+#[derive(derive_more::From)]
 pub enum UnpicklerStop {
     /// The bytes end in the middle of an instruction, which has had no effect.
     NeedsInput,
     /// The pickle ended with this top-level value.
     Finished(PickleValue),
+    #[from]
     Failed(anyhow::Error),
-}
-
-impl From<anyhow::Error> for UnpicklerStop {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Failed(error)
-    }
 }
 
 /// A cursor over the bytes that follow a pickle opcode.
