@@ -15,30 +15,17 @@ use super::queue::QueuedReport;
 use super::sink::Sink;
 use super::track_writer::ProcessContext;
 
-/// A traced process's state on each GPU, by device ordinal. Until a device is known, one entry
-/// waits under `None`.
-type ByOrdinal = BTreeMap<Option<u16>, DeviceTrack>;
-
 /// The state of one traced process on each GPU that it uses.
 pub struct DeviceTracks {
     /// Each new track starts from this description.
     info: TrackInfo,
-    pub by_ordinal: ByOrdinal,
+    /// Until a device is known, one entry waits under `None`.
+    pub by_ordinal: BTreeMap<Option<u16>, DeviceTrack>,
     pub shared: Rc<RefCell<ProcessContext>>,
     /// This is the ordinal of the latest call's device.
     current: Option<u16>,
     /// Python is freeing everything, which would hide what the program was left with.
     is_python_ending: bool,
-}
-
-/// The first device that is named takes over the track that has been waiting under `None`.
-fn track_of(
-    all: &mut ByOrdinal,
-    key: Option<u16>,
-    open: impl FnOnce() -> DeviceTrack,
-) -> &mut DeviceTrack {
-    let waiting = all.remove(&None);
-    all.entry(key).or_insert_with(|| waiting.unwrap_or_else(open))
 }
 
 impl DeviceTracks {
@@ -65,10 +52,11 @@ impl DeviceTracks {
         }
     }
 
-    pub fn open(&mut self, ordinal: u16, sink: &mut Sink) -> &mut DeviceTrack {
-        track_of(&mut self.by_ordinal, Some(ordinal), || {
-            DeviceTrack::open(&self.info, &self.shared, sink)
-        })
+    /// The first device that is named takes over the track that has been waiting under `None`.
+    pub fn open(&mut self, ordinal: Option<u16>, sink: &mut Sink) -> &mut DeviceTrack {
+        let waiting = self.by_ordinal.remove(&None);
+        let open = || DeviceTrack::open(&self.info, &self.shared, sink);
+        self.by_ordinal.entry(ordinal).or_insert_with(|| waiting.unwrap_or_else(open))
     }
 
     /// Returns the device that a call names, or `None` if it names none or may well act on another.
@@ -92,9 +80,7 @@ impl DeviceTracks {
     fn select(&mut self, ordinal: Option<u16>, time: Time, sink: &mut Sink) -> &mut DeviceTrack {
         self.current = ordinal.or(self.current);
         let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
-        let device = track_of(&mut self.by_ordinal, key, || {
-            DeviceTrack::open(&self.info, &self.shared, sink)
-        });
+        let device = self.open(key, sink);
         device.move_to(time, sink);
         if ordinal.is_some() {
             device.samples.identity.note_context();

@@ -230,7 +230,7 @@ impl TracedProcess {
             Message::XlaFigures { ref devices, preallocates, ref fraction } => {
                 self.note_traced();
                 for figures in devices {
-                    let device = self.devices.open(figures.device, sink);
+                    let device = self.devices.open(Some(figures.device), sink);
                     device.note_xla_settings(figures.bytes_limit, preallocates, fraction);
                 }
             }
@@ -258,7 +258,7 @@ impl TracedProcess {
         }
         // The track is opened now, so that the GPU is sampled while the call waits in the queue.
         if let Some(ordinal) = self.devices.named_by(&call) {
-            self.devices.open(ordinal, sink);
+            self.devices.open(Some(ordinal), sink);
             self.gpus.note_use(ordinal, call.time());
         }
         if call.has_failed() {
