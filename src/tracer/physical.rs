@@ -101,12 +101,12 @@ impl PhysicalAllocations {
         memory.references = memory.references.saturating_sub(1);
         if memory.references == 0 && memory.mappings.is_empty() {
             memory.stop_counting_as_unmapped(journal);
-            self.forget(number, handle);
+            self.forget(number);
         }
     }
 
-    fn forget(&mut self, number: u64, handle: u64) {
-        self.memory.remove(&number);
+    fn forget(&mut self, number: u64) {
+        let Some(PhysicalAllocation { handle, .. }) = self.memory.remove(&number) else { return };
         if self.by_handle.get(&handle) == Some(&number) {
             self.by_handle.remove(&handle);
         }
@@ -123,10 +123,8 @@ impl PhysicalAllocations {
 
     /// Forgets a mapping whose owner counts the memory itself, and will release it next.
     pub fn forget_mapping(&mut self, address: Address) {
-        if let Some(number) = self.by_mapping.remove(&address)
-            && let Some(handle) = self.memory.get(&number).map(|memory| memory.handle)
-        {
-            self.forget(number, handle);
+        if let Some(number) = self.by_mapping.remove(&address) {
+            self.forget(number);
         }
     }
 
@@ -144,10 +142,7 @@ impl PhysicalAllocations {
         match memory.mappings.first() {
             Some(&successor) => return did_count.then(|| (successor, memory.kind_at(successor))),
             None if memory.references > 0 => memory.count_as_unmapped(journal),
-            None => {
-                let handle = memory.handle;
-                self.forget(number, handle);
-            }
+            None => self.forget(number),
         }
         None
     }
