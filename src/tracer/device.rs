@@ -176,7 +176,7 @@ impl DeviceTrack {
             self.forward.annotate(journal, call, self.driver.block_at(call.address()));
         }
         if let Some(torch) = self.torch.as_mut().filter(|_| call.op == op::UNRESERVE) {
-            torch.forget_reserved_range(call.address());
+            torch.cache.forget_reserved_range(call.address());
         }
     }
 
@@ -186,7 +186,7 @@ impl DeviceTrack {
     }
 
     pub fn limit_torch(&mut self, allowed: Option<Bytes>) {
-        torch_of(&mut self.torch, &mut self.writer).set_limit(&mut self.writer, allowed);
+        torch_of(&mut self.torch, &mut self.writer).cache.set_limit(&mut self.writer, allowed);
     }
 
     pub fn announce_unseen_xla(&mut self) {
@@ -204,7 +204,7 @@ impl DeviceTrack {
         let track = &sink.history().tracks[self.track];
         let journal = &mut self.writer;
         for array in &scan.arrays {
-            let block = (self.torch.as_ref().and_then(|torch| torch.block_at(array.address)))
+            let block = (self.torch.as_ref().and_then(|torch| torch.cache.block_at(array.address)))
                 .or_else(|| self.xla.block_at(array.address))
                 .or_else(|| self.driver.block_at(array.address));
             let Some(block) = block else { continue };

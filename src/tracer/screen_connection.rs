@@ -125,10 +125,6 @@ impl ScreenConnection {
         self.output.extend(written);
     }
 
-    pub fn has_output(&self) -> bool {
-        !self.output.is_empty()
-    }
-
     pub fn take_output(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.output)
     }
@@ -146,7 +142,7 @@ impl ScreenConnection {
     }
 
     pub fn has_sent_all(&self) -> bool {
-        self.backlog.load(Relaxed) == 0
+        self.backlog.load(Relaxed) == 0 && self.output.is_empty()
     }
 
     /// Returns whether the screen is still there.

@@ -1,8 +1,6 @@
 //! Follows PyTorch's caching allocator on one GPU, from its trace entries.
 
-use gpumem_core::model::{
-    Address, AllocatorLimit, AllocatorState, Bytes, Change, Extent, Object, Oom, OomBasis,
-};
+use gpumem_core::model::{Address, AllocatorLimit, AllocatorState, Change, Extent, Oom, OomBasis};
 use gpumem_core::store::Journal;
 use gpumem_formats::torch::{PoolId, StateEntry, TorchCacheMirror, TraceAction, TraceEntry};
 use gpumem_protocol::record::op;
@@ -15,7 +13,7 @@ use super::track_writer::TrackWriter;
 
 /// The segments and blocks of PyTorch's caching allocator on one GPU of a traced process.
 pub struct TorchCache {
-    cache: TorchCacheMirror,
+    pub cache: TorchCacheMirror,
     forward: ForwardModules,
     /// This is the last OOM entry in PyTorch's own history, which the hook reports separately.
     last_oom: Option<TraceEntry>,
@@ -38,14 +36,6 @@ impl TorchCache {
         }
     }
 
-    pub fn set_limit(&mut self, journal: &mut Journal, limit: Option<Bytes>) {
-        self.cache.set_limit(journal, limit);
-    }
-
-    pub fn forget_reserved_range(&mut self, start: Address) {
-        self.cache.forget_reserved_range(start);
-    }
-
     /// Follows a mapping or an unmapping that PyTorch did not make. Returns whether it is of a
     /// segment.
     pub fn follow_mapping(&mut self, journal: &mut Journal, call: &Call) -> bool {
@@ -54,10 +44,6 @@ impl TorchCache {
             op::MAP => self.cache.map_again(journal, call.extent()),
             _ => false,
         }
-    }
-
-    pub fn block_at(&self, address: Address) -> Option<&Object> {
-        self.cache.block_at(address)
     }
 
     /// A segment that was reported too late to be claimed is there as the driver's allocation.

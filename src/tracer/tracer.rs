@@ -123,7 +123,7 @@ impl Tracer {
     fn flush_remaining_output(self) {
         let Self { mut program, supervisor, mut viewer, .. } = self;
         drop(supervisor);
-        let has_more = |viewer: &ScreenConnection| !viewer.has_sent_all() || viewer.has_output();
+        let has_more = |viewer: &ScreenConnection| !viewer.has_sent_all();
         while program.terminal.as_ref().is_some_and(Terminal::is_open)
             || viewer.as_ref().is_some_and(has_more)
         {

@@ -63,15 +63,12 @@ impl XlaPools {
         self.tuning.grows_on_demand = !preallocates;
     }
 
-    fn settings(&self) -> XlaSettings {
-        let preallocates = Some(!self.tuning.grows_on_demand);
-        XlaSettings { preallocates, ..XlaSettings::parse_lenient(&self.fraction) }
-    }
-
     /// A pool that may grow to the whole GPU reports that as its limit, but it is the driver that
     /// stops it.
     fn own_limit(&self, reported: Bytes) -> AllocatorLimit {
-        if self.settings().is_uncapped() {
+        let preallocates = Some(!self.tuning.grows_on_demand);
+        let settings = XlaSettings { preallocates, ..XlaSettings::parse_lenient(&self.fraction) };
+        if settings.is_uncapped() {
             AllocatorLimit::Absent
         } else {
             AllocatorLimit::Known(reported)
