@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use gpumem_protocol::environment::CUPTI_NAMES;
+use itertools::Itertools;
 
 pub const INSTALL_ADVICE: &str = "install it with `pip install nvidia-cuda-cupti` (CUDA 13) \
     or `nvidia-cuda-cupti-cu12`, or name a copy in GPUMEM_CUPTI";
@@ -16,12 +17,8 @@ const IN_PREFIX: [&str; 5] =
 /// versions.
 fn entries(folder: &Path, start: &str) -> Vec<PathBuf> {
     let all = folder.read_dir().into_iter().flatten().flatten();
-    let mut paths: Vec<_> = all
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(start))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort_by(|a, b| b.cmp(a));
-    paths
+    let matching = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
+    matching.map(|entry| entry.path()).sorted().rev().collect()
 }
 
 /// Finds the file that runs for a program's name. Links are not followed, since a venv's Python is
@@ -91,11 +88,6 @@ pub fn find_cupti(program: &OsStr) -> Vec<PathBuf> {
     if let Some(paths) = env::var_os("LD_LIBRARY_PATH") {
         folders.extend(env::split_paths(&paths));
     }
-    let mut found = Vec::new();
-    for path in folders.iter().flat_map(|folder| CUPTI_NAMES.map(|name| folder.join(name))) {
-        if path.is_file() && !found.contains(&path) {
-            found.push(path);
-        }
-    }
-    found
+    let paths = folders.iter().flat_map(|folder| CUPTI_NAMES.map(|name| folder.join(name)));
+    paths.filter(|path| path.is_file()).unique().collect()
 }

@@ -35,8 +35,7 @@ impl OomException {
 
     /// A message with no size may be about any request.
     pub fn may_be_for(&self, request: Bytes) -> bool {
-        let is_near =
-            |reported: Bytes| reported.0.abs_diff(request.0) <= request.scaled(ROUNDING).0;
+        let is_near = |reported: Bytes| reported.abs_diff(request) <= request.scaled(ROUNDING);
         self.oom.requested.is_none_or(is_near)
     }
 

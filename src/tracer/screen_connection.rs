@@ -85,12 +85,9 @@ impl ScreenConnection {
     pub fn new() -> io::Result<Self> {
         let (sender, controls) = mpsc::channel();
         std::thread::spawn(move || {
-            for line in io::stdin().lock().lines().map_while(Result::ok) {
-                let Ok(control) = serde_json::from_str(&line) else { continue };
-                if sender.send(control).is_err() {
-                    break;
-                }
-            }
+            let lines = io::stdin().lock().lines().map_while(Result::ok);
+            let mut requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
+            requests.try_for_each(|request: ScreenRequest| sender.send(request))
         });
         let backlog = Arc::default();
         let writer = Writer::new(BackgroundWriter::new(Arc::clone(&backlog)))?;

@@ -1,7 +1,7 @@
 //! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
 //! space, and converts to lower case, so that line wrapping no longer matters.
 
-use gpumem_core::model::FastMap;
+use itertools::Itertools;
 use regex::Captures;
 
 use super::keywords;
@@ -131,10 +131,7 @@ pub fn normalize(raw: &str) -> NormalizedLog {
     let plain = ESCAPE.replace_all(&plain, unescape);
     let (lines, own) =
         one_rank_first(plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()));
-    let mut width_counts = FastMap::<usize, usize>::default();
-    for line in &lines {
-        *width_counts.entry(line.len()).or_default() += 1;
-    }
+    let width_counts = lines.iter().map(|line| line.len()).counts();
     let widest = width_counts.keys().copied().max().unwrap_or(0);
     let is_full =
         |width| width == widest || (width + WIDTH_SLACK > widest && width_counts[&width] > 1);
