@@ -88,9 +88,10 @@ impl TorchOomFigures {
         self.committed.or(self.used)
     }
 
-    /// Returns the device memory used by all processes together.
-    fn device_used(&self) -> Option<Bytes> {
-        Some(self.total?.saturating_sub(self.free?))
+    /// Returns the device memory in use that the `listed` processes do not account for.
+    fn unlisted(&self, listed: &[Bytes]) -> Option<Bytes> {
+        let device_used = self.total?.saturating_sub(self.free?);
+        Some(device_used.saturating_sub(listed.iter().copied().sum()))
     }
 
     /// Finds this process's memory among the `listed` sizes. In a container it is listed under its
@@ -103,7 +104,7 @@ impl TorchOomFigures {
         if least.is_some_and(|least| least < held + MAX_OVERHEAD) {
             return least;
         }
-        let unlisted = self.device_used()?.saturating_sub(listed.iter().copied().sum());
+        let unlisted = self.unlisted(listed)?;
         match listed {
             _ if unlisted >= held + MIN_CONTEXT_SIZE => None,
             &[only] => Some(only),
@@ -122,8 +123,7 @@ impl TorchOomFigures {
         }
         // The process holds at most what the others leave, unless it is listed among them under its
         // host PID.
-        let unlisted =
-            self.device_used().map(|taken| taken.saturating_sub(listed.iter().copied().sum()));
+        let unlisted = self.unlisted(listed);
         let may_be_ours = |size: &Bytes| own.is_none() || size.abs_diff(held) < MAX_OVERHEAD;
         let most =
             unlisted.map(|it| listed.iter().copied().filter(may_be_ours).fold(it, Bytes::max));
