@@ -48,7 +48,8 @@ impl Output {
     }
 
     fn sanitize(&self, line: &str) -> String {
-        text::clean(line).chars().map(|c| if self.ascii { text::ascii(c) } else { c }).collect()
+        let line = text::clean(line);
+        if self.ascii { line.chars().map(text::ascii).collect() } else { line.into() }
     }
 
     pub fn styled_line(&mut self, tone: Tone, line: &str) -> io::Result<()> {

@@ -176,11 +176,14 @@ impl<'a> SetupComparison<'a> {
         let saves = |row: &WhatIfRow| row.outcome.fits && row.outcome.peak_committed < most;
         let saving = self.rows.iter().positions(|row| saves(row) && !self.is_recorded(row));
         let saving = saving.collect_vec();
-        saving.first()?;
+        let first = *saving.first()?;
         let recorded = self.rows.iter().find(|row| self.is_recorded(row));
         let known = recorded.filter(|row| !row.setup.is_xla()).and_then(|row| row.smallest_limit);
+        if known.is_none() && torch::clearly_needs_less(&self.rows[first], &self.baseline) {
+            return Some(first);
+        }
         let Some(own_need) = known.or_else(|| torch::smallest_limit(&self.baseline)) else {
-            return saving.first().copied();
+            return Some(first);
         };
         saving.into_iter().find(|&rank| self.smallest_limit(rank).is_some_and(|it| it <= own_need))
     }

@@ -3,7 +3,7 @@
 use gpumem_core::model::{Bytes, TorchSettings};
 use gpumem_driver::PAGE;
 
-use super::replay::ReplayEnvironment;
+use super::replay::{ReplayEnvironment, ReplayOutcome};
 use super::row::WhatIfRow;
 use super::workload::{AllocatorSetup, MemoryBounds, torch_fraction};
 
@@ -50,21 +50,32 @@ fn ceiling(row: &WhatIfRow) -> Option<Bytes> {
     row.limit().or(share).into_iter().chain(room).min()
 }
 
+/// Replays the row with `limit` as the only bound on its cache.
+fn replay_under(row: &WhatIfRow, limit: Option<Bytes>) -> Option<ReplayOutcome> {
+    let conf = TorchSettings::without_limits(row.setup.conf()?);
+    let bounds = MemoryBounds { room: None, ..row.environment.bounds };
+    let environment = ReplayEnvironment { bounds, keeps_limits: false, ..row.environment };
+    Some(environment.replay(row.cache, &AllocatorSetup::Torch { conf, limit }))
+}
+
+/// Whether `other` fails under a limit that `row`, which fits without retries, would never reach.
+/// A replay ends at its first failure, so this is far quicker than finding both smallest limits.
+pub fn clearly_needs_less(row: &WhatIfRow, other: &WhatIfRow) -> bool {
+    let ample = row.outcome.peak_committed + row.recorded().largest_request;
+    let is_unconstrained = !row.setup.is_xla() && row.outcome.retries == 0;
+    is_unconstrained && replay_under(other, Some(ample)).is_some_and(|outcome| !outcome.fits)
+}
+
 /// Finds by bisection the smallest limit under which a row fits. Fitting is not strictly monotonic
 /// in the limit, but the result was replayed and does fit, and it agrees with the row's outcome
 /// under its own ceiling.
 pub fn smallest_limit(row: &WhatIfRow) -> Option<Bytes> {
-    let conf = TorchSettings::without_limits(row.setup.conf()?);
     let ceiling = ceiling(row);
-    let bounds = MemoryBounds { room: None, ..row.environment.bounds };
-    let environment = ReplayEnvironment { bounds, keeps_limits: false, ..row.environment };
-    let under =
-        |limit| environment.replay(row.cache, &AllocatorSetup::Torch { conf: conf.clone(), limit });
-    let fits = |limit| under(Some(limit)).fits;
-    let (workload, cache) = (environment.workload, row.recorded());
+    let fits = |limit| replay_under(row, Some(limit)).is_some_and(|outcome| outcome.fits);
+    let (workload, cache) = (row.environment.workload, row.recorded());
     let live_peak = if row.cache == 0 { workload.live_peak } else { Bytes::ZERO };
     let mut low = cache.peak_requested.max(live_peak);
-    let unlimited = Some(under(None)).filter(|outcome| outcome.fits)?.peak_committed.max(low);
+    let unlimited = replay_under(row, None).filter(|outcome| outcome.fits)?.peak_committed.max(low);
     let lower = ceiling.filter(|&ceiling| row.outcome.fits && ceiling < unlimited);
     // The limit is tested against a whole segment even when fewer pages get mapped.
     let mut known = lower.into_iter().chain([unlimited, unlimited + cache.largest_request]);

@@ -22,6 +22,13 @@ fn close_sizes_never_read_as_equal() {
 }
 
 #[test]
+fn sizes_have_three_digits_and_ties_round_to_even() {
+    let shown = [5, 1152, 1408, 1536, 10_235, 12_544].map(|size| Bytes(size).to_string());
+    assert_eq!(shown, ["5 B", "1.12 KiB", "1.38 KiB", "1.5 KiB", "10.0 KiB", "12.2 KiB"]);
+    assert_eq!(Bytes::MAX.to_string(), "16.0 EiB");
+}
+
+#[test]
 fn torch_settings_round_as_documented() {
     let divided = TorchSettings::from_str("roundup_power2_divisions:4").unwrap();
     assert_eq!(divided.round(Bytes(1200)), Bytes(1536));
@@ -91,6 +98,14 @@ proptest! {
     fn a_literal_parses_back(size in any::<u64>(), shift in 0..64u32) {
         let size = Bytes(size >> shift << shift);
         prop_assert_eq!(Bytes::from_str(&size.literal()), Ok(size));
+    }
+
+    #[test]
+    fn a_size_is_rounded_as_a_float_is_printed(kib in 1024..1024 * 1024u64) {
+        let count = kib as f64 / 1024.0;
+        let fine = format!("{count:.2}");
+        let expected = if fine.len() == 4 && !fine.ends_with('0') { fine } else { format!("{count:.1}") };
+        prop_assert_eq!(Bytes(kib << 10).to_string(), expected + " MiB");
     }
 
     #[test]

@@ -79,13 +79,21 @@ impl Bytes {
         self.0.max(1).ilog2() as usize / BITS_PER_UNIT
     }
 
+    /// Returns the size in its `unit`, times `scale`. A tie is rounded to even, as `printf` does.
+    fn rounded_count(self, scale: u64) -> u64 {
+        (self.fraction_of(Self(1 << (BITS_PER_UNIT * self.unit()))) * scale as f64)
+            .round_ties_even() as u64
+    }
+
     fn with_decimals(self, decimals: usize) -> String {
         let unit = self.unit();
         if unit == 0 {
             return format!("{} B", self.0);
         }
-        let count = self.fraction_of(Self(1 << (BITS_PER_UNIT * unit)));
-        format!("{count:.decimals$} {}", UNITS[unit])
+        // Formatting a float is several times slower, and a long report has millions of sizes.
+        let scale = 10_u64.pow(decimals as u32);
+        let count = self.rounded_count(scale);
+        format!("{}.{:0decimals$} {}", count / scale, count % scale, UNITS[unit])
     }
 
     /// Formats both sizes with enough digits that different ones do not read as equal.
@@ -127,11 +135,9 @@ impl Bytes {
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // Three significant digits, without a second decimal that is zero: 1.25, 1.5, 12.5.
-        let fine = self.with_decimals(2);
-        let is_below_ten = fine.find('.') == Some(1);
-        let ends_in_zero = fine.contains("0 ");
-        let text = if is_below_ten && !ends_in_zero { fine } else { self.with_decimals(1) };
-        f.pad(&text)
+        let hundredths = self.rounded_count(100);
+        let has_two_decimals = hundredths < 1000 && !hundredths.is_multiple_of(10);
+        f.pad(&self.with_decimals(if has_two_decimals { 2 } else { 1 }))
     }
 }
 

@@ -44,7 +44,7 @@ impl Track {
         self.gaps = old.gaps;
         self.info = old.info;
         self.names = old.names;
-        self.tallies = old.tallies;
+        self.running = old.running;
         self.samples = old.samples;
         self.viewed = old.viewed;
         let objects = (0..self.slots.len()).filter_map(|slot| self.object_in(slot));

@@ -26,12 +26,13 @@ mod stacks;
 mod track;
 mod unknown_ranges;
 
+pub use differ::ObjectDiffer;
 pub use event_map::EventMap;
 pub use history::History;
 pub use journal::Journal;
 pub use live_set::LiveSet;
-pub use mirror::ObjectDiffer;
 pub use moment::Moment;
+pub use track::low_points::LowPoints;
 pub use track::{LiveObject, Revision, Track};
 
 #[cfg(test)]

@@ -123,7 +123,7 @@ impl<'a> Moment<'a> {
     /// Returns the device memory held by the other processes that the sandbox has started.
     pub fn held_by_others(self) -> Bytes {
         if self.is_at_end() {
-            return self.track.tallies.others;
+            return self.track.running.others;
         }
         self.size_of(|object| object.kind == ObjectKind::Other)
     }

@@ -63,6 +63,26 @@ pub fn assert_same_ids(part: &Track, whole: &Track) {
 }
 
 #[test]
+fn low_points_agree_with_spans_while_a_track_grows_and_evicts() {
+    let choose = |totals: &Totals| [totals.used, totals.committed];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut history = History::bounded(2_000);
+    let (mut lows, mut revision) = (LowPoints::default(), Revision::default());
+    for record in random_records(0, 1, 6_000, Plot::default()) {
+        history.apply(record);
+        let track = &history.tracks[0];
+        if std::mem::replace(&mut revision, track.revision()) != revision {
+            lows = LowPoints::default();
+        }
+        lows.catch_up(track, choose);
+        let start = random.u64(..=track.end().0);
+        let ids = EventId(start)..EventId(random.u64(start..=track.end().0));
+        assert_eq!(lows.over(track, ids.clone()), track.span(ids).map(|span| choose(&span.low)));
+    }
+    assert!(history.tracks[0].evicted() > 0);
+}
+
+#[test]
 fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
     let track = random_track(1, 30_000, Plot::default(), usize::MAX);
     let mut sizes = std::collections::HashMap::new();

@@ -2,6 +2,7 @@
 //! reach. The child modules hold the queries for objects, totals, times and kinds of event.
 
 mod by_kind;
+pub(super) mod low_points;
 mod objects;
 mod spans;
 mod times;
@@ -91,7 +92,7 @@ pub struct Track {
     updates: Vec<u32>,
     /// The first slot of the newest events that the last eviction kept.
     pub(super) slots_before_newest: usize,
-    pub(super) tallies: RunningTotals,
+    pub(super) running: RunningTotals,
     pub(super) annotations: BTreeMap<ObjectId, Annotation>,
     pub(super) samples: Vec<Sample>,
     pub(super) evicted: u64,
@@ -142,7 +143,7 @@ impl Track {
                     self.links[versions.first as usize] = slot as u32;
                 }
             }
-            Change::Pool(pool) => self.tallies.describe(pool),
+            Change::Pool(pool) => self.running.describe(pool),
             Change::Put(_) if replaced.is_some() => self.updates.push(slot as u32),
             Change::Step(_) => self.steps.push(slot as u32),
             Change::Transfer(_) => self.transfers.push(slot as u32),
@@ -159,10 +160,10 @@ impl Track {
             _ => {}
         }
 
-        let before = self.tallies.totals;
+        let before = self.running.totals;
         let old = replaced.and_then(|versions| object_of(&self.slots[versions.latest as usize]));
-        self.tallies.count(old, object_of(&event), self.unknown.is_restated(slot));
-        let shown = self.unknown.shown(slot, &event.change, &self.tallies.totals);
+        self.running.count(old, object_of(&event), self.unknown.is_restated(slot));
+        let shown = self.unknown.shown(slot, &event.change, &self.running.totals);
         self.levels.push(slot, &before, shown);
         self.slots.push(event);
     }
@@ -290,12 +291,12 @@ impl Track {
     }
 
     pub fn tally(&self, pool: Symbol) -> PoolTotals {
-        self.tallies.of(pool)
+        self.running.of(pool)
     }
 
     /// Returns the kind of any pool that the track has had, whether or not it still exists.
     pub fn pool_kind(&self, pool: Symbol) -> Option<PoolKind> {
-        self.tallies.kind(pool)
+        self.running.kind(pool)
     }
 
     pub fn annotation(&self, id: ObjectId) -> Option<&Annotation> {
@@ -308,16 +309,16 @@ impl Track {
     }
 
     pub fn allocations(&self) -> u64 {
-        self.tallies.allocations()
+        self.running.allocations()
     }
 
     pub(super) fn counts(&self) -> TrackCounters {
-        TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() }
+        TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.running.save() }
     }
 
     pub(super) fn restore(&mut self, counts: &TrackCounters) {
         self.lost = counts.lost;
         self.gaps = counts.gaps;
-        self.tallies.restore(&counts.pools);
+        self.running.restore(&counts.pools);
     }
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, FastMap, Finding, FindingKind, ObjectKind, PoolKind, Symbol, text,
+    Bytes, EventId, FastMap, Finding, FindingKind, ObjectKind, PoolKind, Symbol, Totals, text,
 };
-use gpumem_core::store::{LiveObject, Moment, Revision, Track};
+use gpumem_core::store::{LiveObject, LowPoints, Moment, Revision, Track};
 use itertools::Itertools;
 
 use super::memory::{
@@ -92,33 +92,26 @@ struct FloorCache {
     /// The first few events that allocate, before `scanned`.
     allocations: Vec<EventId>,
     scanned: EventId,
-    /// The low points of ranges of events whose length is a power of two and whose start is a
-    /// multiple of it. The key is the sum of a range's ends.
-    lows: FastMap<u64, Option<BytesPerMemory>>,
+    lows: LowPoints<{ MEMORIES.len() }>,
 }
 
 impl FloorCache {
-    fn low(&mut self, track: &Track, mut events: Range<EventId>) -> Option<BytesPerMemory> {
-        let runs = std::iter::from_fn(|| {
-            let Range { start, end } = events;
-            let length = 1 << (end - start).checked_ilog2()?.min(start.0.trailing_zeros());
-            events.start = start + length;
-            Some(start..events.start)
-        });
-        let lows = runs.filter_map(|run| {
-            *self.lows.entry(run.start.0 + run.end.0).or_insert_with(|| {
-                track.span(run).map(|span| MEMORIES.map(|memory| (memory.of_totals)(&span.low)))
-            })
-        });
-        lows.reduce(|one, other| std::array::from_fn(|memory| one[memory].min(other[memory])))
-    }
-
     /// Returns the trend ranges from the first allocation to `end`, with their floors. It is empty
     /// if there are too few allocations to show a trend.
     fn up_to(&mut self, track: &Track, end: EventId) -> Vec<RangeFloors> {
         if self.revision != track.revision() || end < self.scanned {
             *self = Self { revision: track.revision(), ..Self::default() };
         }
+        let choose = |totals: &Totals| MEMORIES.map(|memory| (memory.of_totals)(totals));
+        // An index is not worth building for a caller that asks only once.
+        let is_indexed = self.scanned > EventId::FIRST;
+        if is_indexed {
+            self.lows.catch_up(track, choose);
+        }
+        let low = |events| match is_indexed {
+            true => self.lows.over(track, events),
+            false => track.span(events).map(|span| choose(&span.low)),
+        };
         let limit = end.min(EventId(LONGEST_SCAN as u64));
         let unseen = track.ids(std::mem::replace(&mut self.scanned, end)..limit);
         let missing = MIN_ALLOCATIONS - self.allocations.len();
@@ -128,7 +121,7 @@ impl FloorCache {
         };
         let with_floors = trend_ranges(0..(end - start) as usize).map(|part| {
             let range = start + part.start as u64..end;
-            let floors = (0..SLICES).filter_map(|it| self.low(track, slice_of_events(&range, it)));
+            let floors = (0..SLICES).filter_map(|it| low(slice_of_events(&range, it)));
             (range.clone(), floors.collect())
         });
         with_floors.collect()

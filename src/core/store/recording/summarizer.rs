@@ -30,7 +30,7 @@ pub struct Summarizer {
     objects: FastMap<ObjectId, Latest<Object>>,
     pools: BTreeMap<Symbol, Latest<Pool>>,
     annotations: BTreeMap<ObjectId, Annotation>,
-    tallies: RunningTotals,
+    running: RunningTotals,
     unknown: UnknownRanges,
     lost: u64,
     gaps: u64,
@@ -56,7 +56,7 @@ impl Summarizer {
     fn restore(&mut self, counts: &TrackCounters) {
         self.lost = counts.lost;
         self.gaps = counts.gaps;
-        self.tallies.restore(&counts.pools);
+        self.running.restore(&counts.pools);
     }
 
     /// Gives the next number to the name that this entry defines, if it defines one.
@@ -99,15 +99,15 @@ impl Summarizer {
             Change::Put(object) => {
                 let old = self.objects.insert(object.id, Latest { index, value: *object });
                 let old = old.as_ref().map(|old| &old.value);
-                self.tallies.count(old, Some(object), self.unknown.is_restated(index));
+                self.running.count(old, Some(object), self.unknown.is_restated(index));
             }
             Change::Remove(id) => {
                 let old = self.objects.remove(id);
-                self.tallies.count(old.as_ref().map(|old| &old.value), None, false);
+                self.running.count(old.as_ref().map(|old| &old.value), None, false);
                 self.annotations.remove(id);
             }
             Change::Pool(pool) => {
-                self.tallies.describe(pool);
+                self.running.describe(pool);
                 self.pools.insert(pool.name, Latest { index, value: (**pool).clone() });
             }
             Change::PoolGone(name) => {
@@ -134,7 +134,7 @@ impl Summarizer {
         };
         summary.source_events = summary.source_events.saturating_add(weight);
         summary.last_time = self.time;
-        let shown = self.unknown.shown(self.position, &event.change, &self.tallies.totals);
+        let shown = self.unknown.shown(self.position, &event.change, &self.running.totals);
         TotalsRange::widen(&mut summary.span, shown);
         if let Some(oom) = event.change.failure() {
             summary.failures += 1;
@@ -152,7 +152,7 @@ impl Summarizer {
 
     /// Returns roughly how many records a checkpoint would have.
     pub fn live_count(&self) -> usize {
-        self.objects.len() + self.pools.len() + self.annotations.len() + self.tallies.pool_count()
+        self.objects.len() + self.pools.len() + self.annotations.len() + self.running.pool_count()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -165,7 +165,7 @@ impl Summarizer {
             time: self.time,
             state: state.into_iter().map(|(_, change)| change).collect(),
             annotations: self.annotations.clone().into_iter().collect(),
-            counts: TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.tallies.save() },
+            counts: TrackCounters { lost: self.lost, gaps: self.gaps, pools: self.running.save() },
         }
     }
 }

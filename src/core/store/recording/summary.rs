@@ -71,7 +71,7 @@ impl Checkpoint {
     /// gaps.
     pub fn restore_into(self, track: &mut Track) {
         track.restate(self.time, self.state);
-        track.tallies.restore(&self.counts.pools);
+        track.running.restore(&self.counts.pools);
         track.annotations.extend(self.annotations);
     }
 }

@@ -32,7 +32,7 @@ impl Track {
 
     fn totals_after(&self, slots: usize) -> Totals {
         if slots >= self.slots.len() {
-            return self.tallies.totals;
+            return self.running.totals;
         }
         let mut totals = self.levels.starts[slots / FINE];
         for slot in slots - slots % FINE..slots {
@@ -42,7 +42,10 @@ impl Track {
     }
 
     /// Iterates over what a timeline shows for each of these slots.
-    fn each_shown(&self, slots: Range<usize>) -> impl Iterator<Item = Option<TotalsRange>> {
+    pub(super) fn each_shown(
+        &self,
+        slots: Range<usize>,
+    ) -> impl Iterator<Item = Option<TotalsRange>> {
         let mut totals = self.totals_after(slots.start);
         slots.map(move |slot| self.apply(&mut totals, slot))
     }
@@ -81,7 +84,7 @@ impl Track {
     }
 
     /// Converts ids to slots. An evicted page belongs to the range that has its first event.
-    fn slots_of(&self, ids: Range<EventId>) -> Range<usize> {
+    pub(super) fn slots_of(&self, ids: Range<EventId>) -> Range<usize> {
         self.pages.slots_before(ids.start)..self.pages.slots_before(ids.end)
     }
 
