@@ -33,6 +33,8 @@ pub struct ReplayOutcome {
     pub allocations: u64,
     pub retries: u64,
     pub peak_committed: Bytes,
+    /// A limit under which a PyTorch cache would have done the same, if it never had to retry.
+    pub ample_limit: Option<Bytes>,
     /// Whether the replay failed at the same request as the recorded run.
     pub repeats_failure: bool,
     /// The memory left after the request that failed in the recording, if the replay served it.
@@ -297,8 +299,15 @@ impl ReplayEnvironment<'_> {
             outcome: ReplayOutcome::default(),
         };
         let fits = replay.serve_all(watch).is_ok() && (varied != 0 || self.holds_live_peak(setup));
+        let ample_limit = match &replay.allocators[varied] {
+            ReplayAllocator::Torch(cache) if fits && cache.retries() == 0 => {
+                Some(cache.peak_demand.max(replay.outcome.peak_committed))
+            }
+            _ => None,
+        };
         ReplayOutcome {
             fits,
+            ample_limit,
             // A setting does not count as a fix if it fails at a later request that succeeded in
             // the recording.
             spare: replay.outcome.spare.filter(|_| fits),

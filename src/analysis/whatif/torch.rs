@@ -58,12 +58,11 @@ fn replay_under(row: &WhatIfRow, limit: Option<Bytes>) -> Option<ReplayOutcome> 
     Some(environment.replay(row.cache, &AllocatorSetup::Torch { conf, limit }))
 }
 
-/// Whether `other` fails under a limit that `row`, which fits without retries, would never reach.
+/// Whether `other` fails under a limit that `row` never reaches.
 /// A replay ends at its first failure, so this is far quicker than finding both smallest limits.
 pub fn clearly_needs_less(row: &WhatIfRow, other: &WhatIfRow) -> bool {
-    let ample = row.outcome.peak_committed + row.recorded().largest_request;
-    let is_unconstrained = !row.setup.is_xla() && row.outcome.retries == 0;
-    is_unconstrained && replay_under(other, Some(ample)).is_some_and(|outcome| !outcome.fits)
+    let outcome = row.outcome.ample_limit.and_then(|limit| replay_under(other, Some(limit)));
+    outcome.is_some_and(|outcome| !outcome.fits)
 }
 
 /// Finds by bisection the smallest limit under which a row fits. Fitting is not strictly monotonic

@@ -53,6 +53,8 @@ pub struct TorchAllocator {
     committed: Bytes,
     used: Bytes,
     retries: u64,
+    /// The most that has been tested against the cap, so a cap this high would not have mattered.
+    pub peak_demand: Bytes,
 }
 
 /// Turns an OOM into `None`, so that the next fallback can be tried.
@@ -152,6 +154,7 @@ impl TorchAllocator {
         rounded: Bytes,
     ) -> Result<Option<Address>> {
         let size = self.settings.segment_size(rounded);
+        self.peak_demand = self.peak_demand.max(self.committed + size);
         if self.cap.is_some_and(|cap| self.committed + size > cap) {
             return Ok(None);
         }
