@@ -1,9 +1,9 @@
 //! The `.lesson` format, which assets/manual/writing-lessons.md describes.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use gpumem_analysis::query::Grouping;
 use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_core::model::Role;
 use gpumem_core::model::text::{clean, suggestion};
@@ -321,24 +321,21 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([' ', ',']).filter(|word| !word.is_empty())
 }
 
-fn panel(word: &str) -> anyhow::Result<LessonPanel> {
-    let hint = || suggestion(word, LessonPanel::VARIANTS.iter().copied());
-    word.parse().map_err(|_| anyhow!("`{word}` is not a panel{}", hint()))
+/// Parses a word as one of an enum's variants. `noun` names them in the error.
+fn variant<T: FromStr + VariantNames>(word: &str, noun: &str) -> anyhow::Result<T> {
+    let hint = || suggestion(word, T::VARIANTS.iter().copied());
+    word.parse().map_err(|_| anyhow!("`{word}` is not a {noun}{}", hint()))
 }
 
 fn set(slide: &mut LessonStep, key: &str, value: &str) -> anyhow::Result<()> {
+    let panel = |word| variant::<LessonPanel>(word, "panel");
     match (key, value) {
         ("show", _) => slide.panels = words(value).map(panel).collect::<Result<_, _>>()?,
         ("light", _) => slide.light = words(value).map(Into::into).collect(),
         ("zoom", _) => slide.zoom = Some(value.into()),
         // Format 1 could draw the map in rows of equal width. It is now always to scale.
         ("scale", "true" | "equal") => {}
-        ("group", _) => {
-            let hint = || suggestion(value, Grouping::VARIANTS.iter().copied());
-            let grouping =
-                value.parse().map_err(|_| anyhow!("`{value}` is not a grouping{}", hint()));
-            slide.grouping = Some(grouping?);
-        }
+        ("group", _) => slide.grouping = Some(variant(value, "grouping")?),
         ("lane", _) => {
             let lanes = [LaneKind::Device, LaneKind::Pinned, LaneKind::Host, LaneKind::Addresses];
             slide.lane = lanes.into_iter().find(|lane| lane.to_string() == value);

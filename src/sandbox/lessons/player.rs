@@ -316,13 +316,9 @@ impl LessonPlayer {
             let moved = self.lesson.slides.iter().rposition(is_above);
             return Some(stops.moment_after(moved.map_or(0, |slide| slide + 1)));
         }
-        let mut lines_run = 0;
-        for (index, line) in self.lines().enumerate() {
-            let is_in_file = line.number > 0;
-            if is_in_file && line.number < number {
-                lines_run = index + 1;
-            }
-        }
+        // A line that is not in the file has the number 0.
+        let above = self.lines().enumerate().filter(|(_, line)| (1..number).contains(&line.number));
+        let lines_run = above.last().map_or(0, |(index, _)| index + 1);
         self.moments.get(lines_run).copied()
     }
 }
