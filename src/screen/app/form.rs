@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use anyhow::{Result, ensure};
 use crossterm::event::{KeyCode, KeyEvent};
 use gpumem_core::model::{Bytes, EventId, FastMap, GIB};
 use gpumem_core::store::{LiveObject, Moment};
@@ -138,11 +139,6 @@ impl FormField {
     }
 }
 
-/// The error from opening the Free form when nothing is allocated.
-#[derive(Debug, thiserror::Error)]
-#[error("There is nothing to free. Press a to allocate.")]
-pub(super) struct NothingToFree;
-
 /// An open dialog form, with its fields, the focused field's index and any validation error.
 pub struct Form {
     kind: FormKind,
@@ -201,7 +197,7 @@ impl Form {
         latest: &ScriptScope,
         moment: Option<Moment>,
         chosen_pool: Option<&str>,
-    ) -> Result<Self, NothingToFree> {
+    ) -> Result<Self> {
         let unused = |stem| ScriptScope::unused_in(&[scope, latest], stem);
         let size = default_size(moment).literal();
         let file = |default| vec![text_field("file", default, "")];
@@ -214,10 +210,11 @@ impl Form {
                     text_field("name", &unused("a"), ""),
                 ],
             ),
-            FormKind::Free => match existing(NameKind::FREEABLE, scope, moment) {
-                names if names.is_empty() => return Err(NothingToFree),
-                names => ("Free", vec![choice_field("which", names)]),
-            },
+            FormKind::Free => {
+                let names = existing(NameKind::FREEABLE, scope, moment);
+                ensure!(!names.is_empty(), "There is nothing to free. Press a to allocate.");
+                ("Free", vec![choice_field("which", names)])
+            }
             FormKind::Pool => (
                 "New pool",
                 vec![
