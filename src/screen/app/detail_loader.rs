@@ -36,6 +36,7 @@ pub(super) struct ReloadedTrack {
 
 /// The background load of a recording's events, and where the cursor and the mark go when it
 /// finishes.
+#[derive(Default)]
 pub struct DetailLoader {
     /// The target that the user asked for most recently.
     pub wanted: Option<SeekTarget>,
@@ -44,17 +45,6 @@ pub struct DetailLoader {
     /// How much of the recording one load keeps in memory.
     pub(super) budget: EventBudget,
     pub(super) reading: JobSlot<SeekTarget, anyhow::Result<ReloadedTrack>>,
-}
-
-impl Default for DetailLoader {
-    fn default() -> Self {
-        Self {
-            wanted: None,
-            to_mark: None,
-            budget: EventBudget::USUAL,
-            reading: JobSlot::default(),
-        }
-    }
 }
 
 impl DetailLoader {

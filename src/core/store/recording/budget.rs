@@ -19,6 +19,12 @@ pub struct EventBudget {
     pub(super) keeps_scripts: bool,
 }
 
+impl Default for EventBudget {
+    fn default() -> Self {
+        Self::USUAL
+    }
+}
+
 impl EventBudget {
     /// The default budget. Its minimum share still holds an iteration or two of most models around
     /// each landmark.
