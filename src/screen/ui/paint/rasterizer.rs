@@ -159,16 +159,6 @@ impl Rasterizer {
         self.tally(range, fill.into(), -1.0);
     }
 
-    /// Paints lengths end to end from the start, and returns where they end.
-    pub fn stack(&mut self, lengths: impl IntoIterator<Item = (Fill, f64)>) -> f64 {
-        let mut end = 0.0;
-        for (fill, length) in lengths {
-            self.add(end..end + length, fill);
-            end += length;
-        }
-        end
-    }
-
     fn patch(portions: &mut Vec<CellPortion>, is_vertical: bool) -> ChartCell {
         portions.retain(|portion| portion.amount > EPSILON);
         let amount = 1.0 - portions.iter().map(|portion| portion.amount).sum::<f64>();

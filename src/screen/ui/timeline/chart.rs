@@ -49,8 +49,12 @@ impl StackedChart {
         let mut rasterizer = Rasterizer::column(rows);
         let mut patches = Vec::new();
         for alike in columns.chunk_by(|a, b| a == b) {
-            let top = rasterizer
-                .stack(alike[0].iter().map(|&(fill, size)| (fill, cell_scale.cells(size))));
+            let mut top = 0.0;
+            for &(fill, size) in &alike[0] {
+                let bottom = top;
+                top += cell_scale.cells(size);
+                rasterizer.add(bottom..top, fill);
+            }
             if !alike[0].is_empty() {
                 rasterizer.add(top..ceiling, FillKind::Free);
             }
