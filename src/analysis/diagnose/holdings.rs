@@ -62,12 +62,10 @@ fn temporaries(focus: &ReportMoment) -> Vec<LargeBlock> {
             site: site.to_string(),
             called_from: caller.map(|caller| caller.to_string()),
             role: Some(Role::Temporary),
-            module: None,
             shape: Some(value.shape.clone()),
             dtype: Some(value.dtype.clone()),
-            name: None,
             operation: Some(value.operation.clone()),
-            held_by: None,
+            ..LargeBlock::default()
         }
     };
     let failure = focus.failure.and_then(|_| focus.track.failure(focus.event));

@@ -1,8 +1,7 @@
 //! The report on a history: the one that `explain`, the exports and the Why view all render.
 
 use gpumem_core::model::{
-    EventId, FixSearch, MemoryHolders, OomCause, OomCoverage, Pool, PoolKind, ProcessEnd, Report,
-    Verdict,
+    EventId, FixSearch, OomCause, OomCoverage, Pool, PoolKind, ProcessEnd, Report, Verdict,
 };
 use gpumem_core::store::{History, Track};
 
@@ -88,14 +87,8 @@ fn overall(history: &History, verdict: Verdict) -> Report {
     Report {
         verdict,
         figures: query::figures(history),
-        findings: Vec::new(),
         failures: failure_list::failures(history),
-        ranks: None,
-        holdings: MemoryHolders::default(),
-        notes: Vec::new(),
-        gauge: None,
-        gaps: None,
-        tables: Vec::new(),
+        ..Report::default()
     }
 }
 

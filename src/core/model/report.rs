@@ -75,7 +75,7 @@ pub struct RoleBytes {
 
 /// One of the largest blocks that a report lists, with its allocation site and what is known about
 /// its tensor.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct LargeBlock {
     pub bytes: Bytes,
     pub site: String,
@@ -168,7 +168,7 @@ pub struct ReportTable {
 
 /// Everything that `explain`, its exports and the Why view say about a run: the cause of any OOM,
 /// the memory totals, any leaks, and what held the memory.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     #[serde(flatten)]
     pub verdict: Verdict,

@@ -17,17 +17,18 @@ use super::other_processes::OtherProcess;
 use super::owner::OwnerKey;
 
 /// Whether a row of the allocation tree is expanded, collapsed, or has no children.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RowState {
     Open,
     Closed,
     /// A single block or another process, which cannot be expanded.
+    #[default]
     Leaf,
 }
 
 /// One visible row of the allocation tree, with its totals: a group such as a module or a pool, a
 /// call site, or a block.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TreeRow {
     /// Identifies the row at every moment, so that it stays expanded and selected while the cursor
     /// moves.
@@ -64,14 +65,12 @@ impl TreeRow {
         Some(Self {
             key,
             depth,
-            label: String::new(),
-            state: RowState::Leaf,
             now: blocks.clone().map(|block| block.now).sum(),
             before: blocks.clone().map(|block| block.before).sum(),
             blocks: blocks.count(),
             largest: Some(largest.id),
             age: largest.age,
-            other_process: None,
+            ..Self::default()
         })
     }
 }
@@ -151,15 +150,11 @@ fn other_process_rows(now: TreeMoment, mark: Option<TreeMoment>, search: &str) -
     for (index, OtherProcess { label, .. }) in processes.enumerate() {
         let row = TreeRow {
             key: OwnerKey::of(label),
-            depth: 0,
             label: label.clone(),
-            state: RowState::Leaf,
             now: size_in(now, label),
             before: mark.map_or(Bytes::ZERO, |mark| size_in(mark, label)),
-            blocks: 0,
-            largest: None,
-            age: None,
             other_process: (index < now.other_processes.len()).then_some(index),
+            ..TreeRow::default()
         };
         let is_found = label.to_lowercase().contains(&search.to_lowercase());
         if is_found && !row.amount().is_zero() && rows.iter().all(|it| it.key != row.key) {
