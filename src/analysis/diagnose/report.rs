@@ -33,41 +33,32 @@ fn has_only_its_final_state(track: &Track) -> bool {
     covers.has_time() && !covers.samples && track.newest_detail().is_empty()
 }
 
-fn died_unexplained(tracks: &[Track]) -> Option<Verdict> {
-    let ending = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_failure()))?;
-    let summary = format!(
-        "The program failed ({ending}), and no out-of-memory error was seen. The cause may be \
-         something else, or a limit inside a library."
-    );
-    Some(Verdict {
-        advice: vec![PASS_THE_MESSAGE.into()],
-        ..Verdict::new(OomCause::Undetermined, summary)
-    })
-}
-
 fn without_failure(tracks: &[Track]) -> Verdict {
     let undetermined = |summary: &str| Verdict::new(OomCause::Undetermined, summary.into());
+    let ask_for_message =
+        |summary: &str| Verdict { advice: vec![PASS_THE_MESSAGE.into()], ..undetermined(summary) };
     let none = |summary: &str| Verdict::new(OomCause::None, summary.into());
     let is_blind = |track: &Track| track.info.covers.ooms == OomCoverage::Missed;
     let begins_late = |it: &Track| it.newest_detail().start > EventId::FIRST && it.evicted() == 0;
+    let death = tracks.iter().find_map(|track| track.info.ended.filter(|it| it.is_failure()));
     match tracks.first().map(|track| track.info.covers.ooms) {
         Some(OomCoverage::Quoted) => none("No out-of-memory failure was found in this text."),
         _ if tracks.iter().all(is_blind) => undetermined(
             "The program was not traced, so a failed request would not have been seen.",
         ),
-        _ if tracks.iter().any(has_crashed_with_xla) => Verdict {
-            advice: vec![PASS_THE_MESSAGE.into()],
-            ..undetermined(
-                "The program crashed, and an OOM inside XLA is known to be fatal only once it \
-                 reaches Python.",
-            )
-        },
+        _ if tracks.iter().any(has_crashed_with_xla) => ask_for_message(
+            "The program crashed, and an OOM inside XLA is known to be fatal only once it \
+             reaches Python.",
+        ),
         Some(OomCoverage::NotRecorded) => none("This kind of file records no failure."),
         _ if tracks.iter().any(|track| track.info.is_cut_off) => undetermined(
             "The recording is not whole. No request failed in what it holds, but one may have \
              been in the rest.",
         ),
-        _ if let Some(verdict) = died_unexplained(tracks) => verdict,
+        _ if let Some(ending) = death => ask_for_message(&format!(
+            "The program failed ({ending}), and no out-of-memory error was seen. The cause may be \
+             something else, or a limit inside a library."
+        )),
         Some(_) if tracks.iter().all(has_only_its_final_state) => undetermined(
             "This snapshot has no history, so it cannot tell whether a request failed.",
         ),
