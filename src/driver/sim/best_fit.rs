@@ -55,10 +55,7 @@ impl BestFitList {
             let below = self.by_address.range(..extent.end()).rev().map(|(_, hole)| hole);
             below.take_while(move |hole| hole.extent().overlaps(extent))
         };
-        self.oldest_first(extents.flat_map(under).collect())
-    }
-
-    fn oldest_first(&self, mut holes: Vec<&FreeHole>) -> Vec<Extent> {
+        let mut holes: Vec<&FreeHole> = extents.flat_map(under).collect();
         holes.sort_by_key(|hole| (hole.serial, hole.offset));
         holes.dedup();
         if self.is_reversed {

@@ -21,9 +21,9 @@ impl Simulator {
         }
         let free = self.graphs.free.get_or_insert_default();
         let size = size.round_up(rules.chunk);
-        let hole = free.best_fit(size).ok_or(DriverError::OUT_OF_MEMORY)?;
-        self.graphs.nodes.insert(free.take(hole, size), size);
-        Ok(hole.start)
+        let start = free.take_best(size).ok_or(DriverError::OUT_OF_MEMORY)?;
+        self.graphs.nodes.insert(start, size);
+        Ok(start)
     }
 
     pub(super) fn launch_graph(&mut self, graph: Address, stream: Handle) -> Result<()> {

@@ -24,7 +24,7 @@ impl Machine for Simulator {
             device_name: self.profile.name.clone(),
             device_total: Some(self.profile.constants.total),
             space: Some(self.profile.constants.space),
-            unmeasured: !self.profile.is_measured(),
+            unmeasured: !self.profile.total_is_measured,
             notes: vec![self.profile.provenance_note.clone()],
             ..TrackInfo::default()
         }

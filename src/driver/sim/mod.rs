@@ -166,7 +166,8 @@ impl Simulator {
                 return Err(DriverError::OUT_OF_MEMORY);
             }
             let spare = self.space.add_context(&constants)?;
-            self.mem_alloc.add_context_arena(spare);
+            self.mem_alloc.context_arena = Some(spare.start);
+            self.mem_alloc.add_arena(spare);
             self.used += constants.context_device;
             self.spend(Duration::from_millis(constants.context_ms));
             self.stage = InitStage::HasContext;

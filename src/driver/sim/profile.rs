@@ -125,7 +125,7 @@ pub struct GpuProfile {
     pub constants: ProfileConstants,
     /// The note that tells the user how many constants were measured, and their source.
     pub(super) provenance_note: String,
-    total_is_measured: bool,
+    pub(super) total_is_measured: bool,
 }
 
 impl GpuProfile {
@@ -169,10 +169,6 @@ impl GpuProfile {
         check(&constants)?;
         let total_is_measured = file.measured.contains_key("total");
         Ok(Self { name: file.name, constants, provenance_note, total_is_measured })
-    }
-
-    pub fn is_measured(&self) -> bool {
-        self.total_is_measured
     }
 
     pub fn pool_rules(&self) -> PoolRules {

@@ -87,11 +87,6 @@ pub struct MemAllocState {
 }
 
 impl MemAllocState {
-    pub fn add_context_arena(&mut self, arena: Extent) {
-        self.context_arena = Some(arena.start);
-        self.add_arena(arena);
-    }
-
     pub fn add_arena(&mut self, arena: Extent) {
         self.arenas.insert(arena.start, arena.size);
         self.free_pages.add_within(arena, arena);

@@ -85,13 +85,10 @@ pub struct PeakComparison {
 pub struct NoPeakError(String);
 
 impl ComparedRun {
-    fn no_peak(&self) -> NoPeakError {
-        NoPeakError(self.name.clone())
-    }
-
     /// Returns the run's half of the comparison, and the analysis of its compared track.
     fn summarise(&self) -> Result<(RunPeak, TrackAnalysis), NoPeakError> {
-        let track = self.history.tracks.get(self.track).ok_or_else(|| self.no_peak())?;
+        let no_peak = || NoPeakError(self.name.clone());
+        let track = self.history.tracks.get(self.track).ok_or_else(no_peak)?;
         let analysis = TrackAnalysis::of(track);
         let figures = figures(&self.history);
         let reasons = completeness::reasons(&self.history, self.ran_out);
@@ -100,7 +97,7 @@ impl ComparedRun {
         let summary = RunPeak {
             name: self.name.clone(),
             figures,
-            peak: peak_of(&figures).filter(|peak| !peak.is_zero()).ok_or_else(|| self.no_peak())?,
+            peak: peak_of(&figures).filter(|peak| !peak.is_zero()).ok_or_else(no_peak)?,
             incomplete: reasons.first().copied(),
             devices: device_peaks(&self.history),
             reasons,

@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn only_the_hopper_gpus_are_measured() {
-    let measured = BUILT_IN.map(|(name, _)| GpuProfile::load(name).unwrap().is_measured());
+    let measured = BUILT_IN.map(|(name, _)| GpuProfile::load(name).unwrap().total_is_measured);
     assert_eq!(measured, [true, true, false, false, false, false, false]);
 }
 
