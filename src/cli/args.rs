@@ -104,6 +104,7 @@ pub struct ExplainArgs {
 /// The arguments of `whatif`.
 #[derive(Args, Clone)]
 pub struct WhatIfArgs {
+    /// A snapshot, a recording or a script
     pub file: PathBuf,
     /// As in PYTORCH_CUDA_ALLOC_CONF; '' is the default settings
     #[arg(long, value_name = "SETTINGS")]
@@ -126,7 +127,9 @@ pub struct WhatIfArgs {
 /// The arguments of `export`.
 #[derive(Args, Clone)]
 pub struct ExportArgs {
+    /// Any file that `open` reads
     pub file: PathBuf,
+    /// The format to write
     #[arg(long, value_name = "FORMAT")]
     pub to: ExportFormat,
     #[command(flatten)]
@@ -174,8 +177,7 @@ pub struct LessonArgs {
 /// The arguments of `run`.
 #[derive(Args)]
 pub struct RunArgs {
-    /// Leave CUPTI's one slot free for torch.profiler or Nsight; the driver's calls are then not
-    /// seen
+    /// Leave CUPTI to torch.profiler or Nsight; the driver's calls are then not seen
     #[arg(long)]
     pub no_cupti: bool,
     /// Do not hook into Python; tensors and JAX's allocator are then not seen
@@ -187,6 +189,7 @@ pub struct RunArgs {
     /// The GPU that the What-if view replays on: a simulator profile, or a file
     #[arg(long, value_name = "PROFILE")]
     pub sim: Option<String>,
+    /// The program to trace, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
     #[command(flatten)]
@@ -242,7 +245,9 @@ pub struct FitArgs {
 /// The arguments of `compare`.
 #[derive(Args)]
 pub struct CompareArgs {
+    /// The earlier run: a snapshot, a recording or a script
     pub old: PathBuf,
+    /// The later run
     pub new: PathBuf,
     /// Exit with 1 if the peak of used memory rose by more, such as 200MiB or 5%
     #[arg(long, value_name = "SIZE|PERCENT", value_parser = str::parse::<AllowedIncrease>)]
@@ -313,12 +318,13 @@ pub enum CliCommand {
     /// Read the manual
     #[command(after_help = "Example: gpumem-tui manual verdicts")]
     Manual {
+        /// A page of the manual; without it, the pages are listed
         topic: Option<String>,
         /// Print the man page
         #[arg(long, conflicts_with = "topic")]
         man: bool,
         /// Print the topic as Markdown
-        #[arg(long, requires = "topic")]
+        #[arg(long, requires = "topic", conflicts_with = "man")]
         markdown: bool,
         #[command(flatten)]
         style: StyleFlags,

@@ -47,7 +47,7 @@ const IGNORED: [(&str, &str, &str); 20] = [
     (
         "lesson",
         "with --source",
-        "--step --play --cast --svg --sim --seed --no-aslr --yes --interval --record \
+        "--step --play --cast --svg --gpu --sim --seed --no-aslr --yes --interval --record \
          --record-limit --json --color --theme --force",
     ),
     (
@@ -89,8 +89,9 @@ pub fn put_command_first(program: &Command, words: &mut [OsString]) {
 pub fn reword(error: clap::Error, program: &Command, first_word: &str) -> clap::Error {
     let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let has_flag = |it: &&Command| it.get_arguments().any(|other| spelling(other) == flag);
+    let subcommands = program.get_subcommands().filter(has_flag).map(Command::get_name);
     let takers: Vec<_> =
-        program.get_subcommands().filter(has_flag).map(Command::get_name).collect();
+        has_flag(&program).then_some("the explorer").into_iter().chain(subcommands).collect();
     if error.kind() != ErrorKind::UnknownArgument || !flag.starts_with("--") || takers.is_empty() {
         return error;
     }

@@ -43,7 +43,7 @@ pub fn explain_error(error: u64) -> String {
         27 => "it does not support this system",
         33 => "it does not support this virtual GPU",
         35 => "this user may not profile the GPU",
-        39 => return "another tool holds CUPTI's one slot".into(),
+        39 => return "another tool is using CUPTI".into(),
         40 => "the hypervisor does not allow profiling on this virtual GPU",
         41 => "tracing is not allowed under confidential computing",
         42 => "it does not support mining GPUs (CMP)",

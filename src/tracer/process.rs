@@ -180,7 +180,7 @@ impl TracedProcess {
             op::SLOT_GIVEN_UP => {
                 self.queue.push(call.time(), QueuedReport::Gap(None));
                 self.note(
-                    "The program's profiler was given CUPTI's one slot, so the driver's calls are \
+                    "The program's profiler took over CUPTI, so the driver's calls are \
                      missing from the gap on. A framework's own allocations are not.",
                 );
             }

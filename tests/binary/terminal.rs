@@ -46,6 +46,14 @@ fn a_session_can_be_saved_and_stepped_through() {
 }
 
 #[test]
+fn keys_typed_ahead_of_the_overwrite_question_answer_it() {
+    let place = Place::new();
+    place.write("screen.svg", "old");
+    assert_eq!(place.terminal(&[]).shows("Device").press("S\ryq").ends(), 0);
+    assert!(place.read("screen.svg").starts_with("<svg"));
+}
+
+#[test]
 fn the_terminal_is_restored_however_the_program_ends() {
     let place = Place::new();
     assert_eq!(place.terminal(&[]).shows("Device").press("\x03").ends(), 0);

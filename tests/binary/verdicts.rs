@@ -252,7 +252,7 @@ fn a_verdict_says_where_the_memory_or_the_addresses_are() {
         text_of("explain", "torch/graph-pool.pickle").contains("idle in private pools 4.88 GiB")
     );
     let addresses = text_of("explain", "traces/three-pools.rec.gz");
-    assert!(addresses.contains("3 pools' windows hold 838.9 GiB") && !addresses.contains("Alive"));
+    assert!(addresses.contains("3 pools have reserved 838.9 GiB") && !addresses.contains("Alive"));
     assert!(text_of("explain", "traces/uploads.rec.gz").contains("pinned 256.0 MiB at its most"));
     assert_eq!(as_recorded("traces/grids.rec.gz")["requested_bytes"], 3904897024_u64);
 }

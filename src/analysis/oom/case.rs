@@ -230,7 +230,7 @@ impl<'a> OomCase<'a> {
         let text = match verdict.shortfall_bytes {
             Some(shortfall) => format!("{left} {want} - {right} {have} = {shortfall} short."),
             None if self.is_of_unknown_size() => {
-                format!("The driver does not say how much it needed, against {available} {have}.")
+                format!("The driver does not say how much it needed; {available} was {have}.")
             }
             None => {
                 format!("{left} {want} against {right} {have}: too close to fit after rounding.")

@@ -33,6 +33,8 @@ const HUNG_UP: LoopControl = LoopControl::End(Some(1));
 /// A loop that has not handled a signal after this long is stuck, for example on a recording's full
 /// pipe.
 const STUCK: Duration = Duration::from_secs(5);
+/// Keys wait this long for a save, since they may answer its question or quit before its error.
+const SAVE_WAIT: Duration = Duration::from_secs(1);
 
 /// The command-line options that configure the screen.
 pub struct ScreenSettings {
@@ -54,6 +56,8 @@ pub struct EventLoop {
     recorder: Recorder,
     theme: Theme,
     saver: Saver,
+    /// When the save began whose outcome has not arrived yet.
+    saving_since: Option<Instant>,
     pointer: MouseState,
     size: (u16, u16),
 }
@@ -72,7 +76,17 @@ impl EventLoop {
         app.what_if.question = question;
         let (feed, messages) = ScreenSender::new(recorder.shared());
         let (saver, pointer) = (Saver::new(force), MouseState::default());
-        Self { app, feed, messages, recorder, theme, saver, pointer, size: (0, 0) }
+        Self {
+            app,
+            feed,
+            messages,
+            recorder,
+            theme,
+            saver,
+            saving_since: None,
+            pointer,
+            size: (0, 0),
+        }
     }
 
     /// Shows the screen until the user quits or a signal ends it, and returns the signal's number
@@ -137,13 +151,14 @@ impl EventLoop {
                 drawn = Instant::now();
             }
             let mut is_urgent = false;
+            self.saving_since.take_if(|since| since.elapsed() >= SAVE_WAIT);
             let message = tokio::select! {
                 biased;
                 signal = signals.next() => return Ok(match signal {
                     Signal::End(number) => LoopControl::End(Some(number)),
                     _ => LoopControl::Suspend,
                 }),
-                event = terminal_io.next_event() => {
+                event = terminal_io.next_event(), if self.saving_since.is_none() => {
                     let Some(event) = event else { return Ok(HUNG_UP) };
                     is_urgent = true;
                     self.translate(event)
@@ -165,6 +180,9 @@ impl EventLoop {
                 message = self.messages.recv() => message.transpose()?,
             };
             let Some(message) = message else { continue };
+            if matches!(message, AppMessage::Notice(_) | AppMessage::FileExists(_)) {
+                self.saving_since = None;
+            }
             let only_fades =
                 matches!(message, AppMessage::Tick) && self.app.playback.next_tick_is_unseen();
             if is_urgent {
@@ -234,6 +252,7 @@ impl EventLoop {
                     let screen = || screenshot(&self.app, &self.theme, self.size).svg();
                     let text = saving.text.clone().unwrap_or_else(screen);
                     self.saver.save(saving, text, &self.feed);
+                    self.saving_since = Some(Instant::now());
                 }
                 Effect::Job(job) => self.feed.spawn_low_priority(|| {
                     job();

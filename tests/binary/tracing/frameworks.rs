@@ -183,7 +183,7 @@ after = jax.Array(1024)"
         );
         let report = trace_source(&with_frameworks(), &source);
         assert_eq!(report["figures"]["allocations"], 2);
-        assert!(has(&report, "notes", "profiler was given CUPTI's one slot"), "{report}");
+        assert!(has(&report, "notes", "profiler took over CUPTI"), "{report}");
     }
 }
 

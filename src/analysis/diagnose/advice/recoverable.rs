@@ -47,7 +47,7 @@ fn idle_in(
         PoolKind::Cuda if !pool.destroyed => {
             let how = if case.is_rerunnable() { "`sync`" } else { "cudaDeviceSynchronize" };
             let advice = format!("Synchronise first, with {how}.");
-            ("whose frees count only after a synchronise", remedy(size, advice))
+            ("which it releases only at a synchronisation", remedy(size, advice))
         }
         PoolKind::Torch => {
             let stake = context.holders.segments.releasable(moment, pool.name);

@@ -133,7 +133,7 @@ impl<'a> TrainingAtOom<'a> {
         let how = if self.is_batch_of_one() {
             "The batch is 1 already, so shorten or shrink the input"
         } else {
-            "Put less through at once, with fewer samples a step or shorter ones"
+            "Use a smaller batch or shorter sequences"
         };
         let remedy = self.remedy(all, format!("{how}: {all} grows with it."))?;
         Some(Remedy { stake: all / 2, ..remedy })

@@ -17,8 +17,8 @@ const LASTING_SPARE: f64 = 0.05;
 /// The share of the GPU from which idle memory counts as large.
 const MUCH_IDLE: f64 = 0.04;
 const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this request.";
-const ORDER_OF_MAKING: &str = "Make what lives long before the large temporaries, so that it does \
-    not come to lie among them.";
+const ORDER_OF_MAKING: &str = "Allocate long-lived memory before the large temporaries, so that \
+    it does not split the free space that they leave.";
 
 /// Advice on allocator settings, split by where it goes among the changes to the program.
 #[derive(Default)]

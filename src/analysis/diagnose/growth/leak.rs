@@ -140,8 +140,8 @@ impl Leak<'_> {
             )
         } else if self.may_be_layers {
             format!(
-                "Stop keeping what {site} makes each time round. If it is meant to stay, as weights \
-                 or one pass's activations are, make it smaller."
+                "Stop keeping what {site} makes in each iteration. If it is meant to stay, as \
+                 weights or one pass's activations are, make it smaller."
             )
         } else {
             format!("Stop keeping what {site} makes in each iteration, or move it to the host.")

@@ -23,7 +23,7 @@ fn activations_are_checkpointed_unless_they_already_are() {
     assert!(advice_on(FORWARD, [8, 512]).contains("checkpointing"));
     let checkpointed = format!("site-packages/torch/utils/checkpoint.py:1 checkpoint > {FORWARD}");
     let advice = advice_on(&checkpointed, [8, 512]);
-    assert!(!advice.contains("checkpoint") && advice.contains("fewer samples"), "{advice}");
+    assert!(!advice.contains("checkpoint") && advice.contains("smaller batch"), "{advice}");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_gpu_that_the_batch_filled_points_to_fit() {
 #[test]
 fn a_batch_of_one_is_not_made_smaller() {
     let advice = advice_on(FORWARD, [1, 512]);
-    assert!(advice.contains("batch is 1 already") && !advice.contains("fewer samples"), "{advice}");
+    assert!(advice.contains("batch is 1 already") && !advice.contains("smaller batch"), "{advice}");
 }
 
 #[test]

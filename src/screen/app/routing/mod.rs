@@ -152,7 +152,7 @@ impl App {
     fn restart_following(&mut self) {
         self.replace_history(Arc::new(live_history(self.mode)));
         self.timeline.set_by_clock(true);
-        self.outbox.inform("A recording was replaced, so this shows the new one from its start.");
+        self.outbox.inform("A recording was rewritten, so it is read again, and any mark is gone.");
     }
 
     /// Shows a loaded file, with the cursor at its main OOM or else at its peak.
