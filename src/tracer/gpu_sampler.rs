@@ -22,8 +22,8 @@ const KEPT_INVENTORIES: usize = 4;
 /// A inventory has the time at which it began, and is taken to be over within this.
 const INVENTORY_LENGTH: Duration = Duration::from_millis(10);
 
-/// Distributes NVML samples to one process's state on each GPU, and keeps the earlier samples that
-/// identify its GPUs.
+/// Passes NVML samples to a traced process's record for each GPU. It keeps samples from before the
+/// process used a GPU, to tell which GPU and PID in NVML are its own.
 #[derive(Default)]
 pub struct GpuSampler {
     settings: GpuEnvironment,

@@ -77,8 +77,8 @@ impl GpuBaseline {
     }
 }
 
-/// An entry in NVML's figures that may be the traced process. Without a PID, it is the GPU's rise
-/// in use.
+/// A GPU and NVML PID that may be the traced process, whose PID can differ in a container. `pid` is
+/// `None` if the only sign is that the GPU's used memory rose.
 #[derive(Clone, PartialEq)]
 struct Candidate {
     uuid: String,

@@ -5,8 +5,8 @@ pub const GAP_COST: u32 = 10;
 /// The size limit of the dynamic-programming table. Each cell takes a byte and a few nanoseconds.
 const MOST_CELLS: usize = 200_000_000;
 
-/// The choice recorded in a cell of the alignment table: pair two items, or skip one from either
-/// sequence.
+/// One step of the edit-distance alignment that matches two runs' blocks or source lines: pair two
+/// items, or skip one from either sequence.
 #[derive(Clone, Copy)]
 enum AlignmentMove {
     Pair,

@@ -77,8 +77,8 @@ fn combined(a: SummaryFigures, b: SummaryFigures, by: fn(Bytes, Bytes) -> Bytes)
     }
 }
 
-/// The peak and final memory of one process on one GPU, with the time interval during which it held
-/// memory.
+/// One process's peak and final memory on one GPU, with an interval that decides which peaks are
+/// added up: those whose intervals overlap. It is real time only for a sampled process.
 struct TrackPeriod {
     start: Time,
     end: Time,

@@ -45,8 +45,8 @@ impl SegmentUsage {
     }
 }
 
-/// The two running totals from which a pool's releasable memory is computed: `unused` minus
-/// `in_reserved_ranges`.
+/// Running totals for what `empty_cache` would release from a pool: empty segments and the mapped
+/// pages of expandable segments, less the live blocks in those pages.
 #[derive(Default)]
 struct ReleasableSums {
     /// The bytes committed in segments that hold no block. The pages of an expandable segment count

@@ -27,8 +27,8 @@ struct EvictedPage {
     slots: Range<usize>,
 }
 
-/// Consecutive `EvictedPage`s, and the checkpoint after them that restates what their events
-/// changed.
+/// Consecutive batches of events that were dropped from RAM, followed by stand-in events with their
+/// net effect on the live allocations.
 #[derive(Clone, Debug, Default)]
 struct EvictedRun {
     ids: Range<EventId>,

@@ -9,8 +9,9 @@ use crate::model::{Change, Totals, TotalsRange};
 /// Stands for the slot of an event that has yet to come.
 const PENDING: usize = usize::MAX;
 
-/// A range of stored events that summarise evicted ones, restate the live objects, or both. What is
-/// live is unknown at the positions strictly between `start` and `end`.
+/// A range of stored events inside which the live allocations are unknown, because events were
+/// evicted or the list of existing allocations is still incomplete. It is unknown strictly between
+/// `start` and `end`.
 #[derive(Clone, Copy, Debug)]
 struct UnknownRange {
     start: usize,

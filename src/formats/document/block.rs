@@ -20,7 +20,8 @@ impl DocParagraph {
     }
 }
 
-/// One part of a document: a headline, paragraph, list, table or picture.
+/// One part of a report or a comparison, before rendering: a headline, paragraph, list, table, or
+/// the bar that explains an OOM.
 pub enum DocBlock<'a> {
     /// The document's title, and the sentence that sums it up.
     Headline {

@@ -21,7 +21,8 @@ impl TableColumn {
     }
 }
 
-/// A row of a document table, with one cell per column.
+/// One row of a table in a report, a comparison or the output of `fit`: its style, and one text
+/// cell per column.
 pub struct DocRow {
     pub(super) tone: Tone,
     pub(super) cells: Vec<String>,
@@ -45,7 +46,8 @@ pub(super) enum TableHeader {
     Titled(String),
 }
 
-/// A table of numbers and text in a document.
+/// A table in a report, a comparison or the output of `fit`, whether it is then rendered as text,
+/// as Markdown or on the screen.
 pub struct DocTable {
     pub(super) header: TableHeader,
     pub(super) columns: Vec<TableColumn>,

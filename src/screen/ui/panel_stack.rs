@@ -34,8 +34,8 @@ pub enum PanelSlot {
     Alerts,
 }
 
-/// A panel or pair of panels that a view offers, preceded by whether it is wanted now and by its
-/// priority number.
+/// Whether one horizontal band of a view is shown, its priority, and its panels. If the terminal is
+/// too short, the highest priority numbers are dropped first.
 pub type RankedSlot = (bool, usize, PanelSlot);
 
 /// How many rows a panel needs and how many it can use, including its title.

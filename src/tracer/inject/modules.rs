@@ -22,8 +22,9 @@ use super::system;
 const DEEPEST_MODEL: usize = 32;
 const MOST_MODULES: usize = 200_000;
 
-/// What our Python hook has found out about `torch.nn.Module._call_impl`, and the objects with
-/// which this library notices that a model was freed.
+/// What is needed to find the running `nn.Module` without forward hooks: the code object of
+/// `Module._call_impl` and the index of its `self`. It also holds weak references that report when
+/// a model is freed.
 #[repr(C)]
 #[derive(Clone)]
 pub struct CallImplInfo {

@@ -34,7 +34,8 @@ const HALT: usize = 48;
 /// This word becomes 1 once the process has allocated while it could be halted.
 const ALLOCATES: usize = 64;
 
-/// The point at which a trial run of `fit` is to stop itself next. No other run is ever asked to.
+/// At which allocation a trial run of `fit` should next pause itself with SIGSTOP, to be examined
+/// and then resumed or killed. `Halted` means that it has paused.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HaltAt {
     Never,

@@ -45,7 +45,8 @@ fn being_written(pid: i32, open: FDInfo) -> Option<(PathBuf, fs::Metadata)> {
     (file.is_file() && file.nlink() > 0 && !appends(pid, open.fd)).then_some((path, file))
 }
 
-/// A file's size when it was first seen open, or when it had last grown by more than a trickle.
+/// An open file's size and time when it was first seen or last changed much in size, used to tell a
+/// checkpoint being saved from a slowly growing log.
 struct SizeCheck {
     size: u64,
     time: Instant,

@@ -21,7 +21,8 @@ pub struct AdviceContext<'a> {
     pub holders: &'a mut HolderIndex,
 }
 
-/// A suggested change, with the most memory that it could free.
+/// One piece of advice for an OOM, with an estimate of the bytes that it could save, by which
+/// advice is filtered and ranked.
 pub struct Remedy {
     pub stake: Bytes,
     pub advice: String,

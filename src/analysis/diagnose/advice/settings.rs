@@ -20,7 +20,8 @@ const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this
 const ORDER_OF_MAKING: &str = "Allocate long-lived memory before the large temporaries, so that \
     it does not split the free space that they leave.";
 
-/// Advice on allocator settings, split by where it goes among the changes to the program.
+/// Advice on allocator settings for an OOM, grouped by whether it is listed before or after the
+/// advice to change the program's code.
 #[derive(Default)]
 pub struct SettingsAdvice {
     /// Advice that comes before the changes to the program.

@@ -81,7 +81,8 @@ fn slice_of_events(whole: &Range<EventId>, number: usize) -> Range<EventId> {
     whole.start + part.start as u64..whole.start + part.end as u64
 }
 
-/// A range of events, with the lowest memory usage in each of its equal slices.
+/// A range of events, with the lowest device, pinned and host memory usage in each of its equal
+/// slices. Minima that keep rising suggest a leak.
 type RangeFloors = (Range<EventId>, Vec<BytesPerMemory>);
 
 /// A cache of the lowest memory usage over ranges of events, reused as more events arrive. A rise

@@ -19,7 +19,7 @@ const LARGEST_STATISTICS: Bytes = Bytes(64 * KIB.0);
 /// weight.
 const WHOLLY_TRAINED: f64 = 0.9;
 
-/// A selection of a run's requests to PyTorch's caching allocator.
+/// Caching allocator requests that are candidates for a model's parameters or buffers.
 type RequestSelection<'a> = Vec<&'a TensorRequest>;
 
 /// The event that a block made in this pass must outlive to be of any use to the model.

@@ -180,7 +180,8 @@ impl Put {
 }
 
 stored_struct! {
-    /// The on-disk form of a summary of consecutive events, with which a reader can skip them.
+    /// The on-disk form of the count, times, OOMs and lowest and highest memory totals of
+    /// consecutive events, which lets a reader skip them.
     struct Summary {
         stretch: u64,
         events: u64,
