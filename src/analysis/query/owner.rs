@@ -51,7 +51,7 @@ impl Grouping {
         let is_telling = |grouping: &Self| match grouping {
             Self::Role => analysis.has_roles(),
             Self::Module => track.annotations().any(|(_, note)| note.module != Symbol::default()),
-            Self::Site => covers.stacks || track.names.stack_count() > 0,
+            Self::Site => covers.stacks || !track.names.stacks().is_empty(),
             Self::Name => !covers.stacks || blocks().any(|block| block.name != Symbol::default()),
             Self::Pool => blocks().any(|block| block.pool != Symbol::default()),
             Self::Stream => blocks().any(|block| block.stream != 0),

@@ -103,11 +103,6 @@ impl NameTable {
         &self.origins
     }
 
-    /// Returns the number of stacks, whose ids run from 1 to this number.
-    pub fn stack_count(&self) -> usize {
-        self.stacks.len()
-    }
-
     pub fn text(&self, symbol: Symbol) -> &str {
         self.symbols.get((symbol.0 as usize).wrapping_sub(1)).map_or("", |text| text)
     }

@@ -1,6 +1,6 @@
 //! Works out what PyTorch was doing at an allocation from the function names in its stack.
 
-use gpumem_core::model::{FastMap, NameTable, OriginId, StackFrame, StackId};
+use gpumem_core::model::{FastMap, NameTable, OriginId, StackFrame};
 
 use self::FrameClue::{Enters, ForwardMethod, Makes, ModuleCall, Nothing, Optimizer};
 use crate::query::frames::is_native;
@@ -156,7 +156,7 @@ impl StackClues {
     pub fn of(names: &NameTable) -> Self {
         let mut signs = FastMap::default();
         let mut clues = vec![StackClue::default()];
-        for node in (1..=names.stack_count() as u32).filter_map(|id| names.node(StackId(id))) {
+        for node in names.stacks() {
             let frame = &node.frame;
             let key = (frame.function, frame.file);
             let sign = *signs.entry(key).or_insert_with(|| frame_clue(names, frame));

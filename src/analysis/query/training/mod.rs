@@ -70,7 +70,7 @@ impl TrainingAnalysis {
             return Err(NoRolesReason::NotPyTorch);
         }
         if !clues.show_a_model() {
-            let has_stacks = track.names.stack_count() > 0;
+            let has_stacks = !track.names.stacks().is_empty();
             return Err(if has_stacks { NoRolesReason::NoModel } else { NoRolesReason::NoStacks });
         }
         let first_seen = seen.first().map_or(EventId::NEVER, |request| request.born);

@@ -35,8 +35,6 @@ pub struct Reader<R: Read> {
     input: InputBuffer<BufReader<R>>,
     version: VersionDecoder,
     has_ended: bool,
-    /// The offset at which the last whole frame ends.
-    pub consumed: u64,
 }
 
 fn invalid(problem: impl ToString) -> io::Error {
@@ -46,18 +44,13 @@ fn invalid(problem: impl ToString) -> io::Error {
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
         let input = InputBuffer::new(BufReader::new(input), 0);
-        Self { input, version: VersionDecoder::Unread, has_ended: false, consumed: 0 }
+        Self { input, version: VersionDecoder::Unread, has_ended: false }
     }
 
     /// Continues where `decoder` left off. `input` must be at `offset`, between two frames.
     pub(super) fn resume(input: R, offset: u64, decoder: Decoder) -> Self {
         let input = InputBuffer::new(BufReader::new(input), offset);
-        Self {
-            input,
-            version: VersionDecoder::Two(decoder.into()),
-            has_ended: false,
-            consumed: offset,
-        }
+        Self { input, version: VersionDecoder::Two(decoder.into()), has_ended: false }
     }
 
     /// Passes on the next frame's records, of which there may be none. False means that no whole
@@ -101,7 +94,6 @@ impl<R: Read> Reader<R> {
             VersionDecoder::Two(decoder) => advance_2(&mut self.input, decoder, output)?,
         };
         self.has_ended = matches!(advance, ReadOutcome::End);
-        self.consumed = self.input.offset();
         Ok(advance)
     }
 

@@ -18,5 +18,5 @@ fn each_stack_is_defined_once_and_gives_its_frames_back() {
         assert!(names.frames_of_stack(id).eq(&frames));
     }
     let distinct: foldhash::HashSet<_> = names.stacks().iter().collect();
-    assert_eq!(distinct.len(), names.stack_count());
+    assert_eq!(distinct.len(), names.stacks().len());
 }
