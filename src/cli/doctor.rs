@@ -1,27 +1,14 @@
-//! `doctor`: collects facts about the driver, tracer and terminal, runs the checks and prints the
-//! results.
+//! `doctor`: collects facts about the tracer and terminal, runs the checks and prints the results.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use gpumem_driver::cuda::{driver_version, select_gpu};
-use gpumem_driver::observe::doctor::{DoctorCheck, DriverFacts, TerminalFacts, checks};
+use gpumem_driver::doctor::{DoctorCheck, TerminalFacts, checks};
 use gpumem_screen::ui::ColourDepth;
 
 use super::flags::StyleFlags;
 use super::output::{Output, Tone};
 use super::platform::tracer_facts;
-
-fn driver_facts(gpu: &str) -> DriverFacts {
-    let version = match driver_version() {
-        Ok(version) => version,
-        Err(error) => return DriverFacts::NotLoaded { reason: error.to_string() },
-    };
-    match select_gpu(gpu) {
-        Ok(gpu) => DriverFacts::Ready { version, name: gpu.name, uuid: gpu.uuid },
-        Err(error) => DriverFacts::NoGpu { version, reason: error.to_string() },
-    }
-}
 
 fn terminal_facts(style: StyleFlags) -> Option<TerminalFacts> {
     if !io::stdout().is_terminal() {
@@ -49,7 +36,7 @@ fn print(check: &DoctorCheck, output: &mut Output) -> io::Result<()> {
 }
 
 pub fn run(gpu: &str, style: StyleFlags, output: &mut Output) -> Result<()> {
-    for check in checks(|| driver_facts(gpu), tracer_facts(), terminal_facts(style)) {
+    for check in checks(gpu, tracer_facts(), terminal_facts(style)) {
         if output.is_json {
             output.json(&check)?;
         } else {

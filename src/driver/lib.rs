@@ -5,6 +5,7 @@
 pub mod allocators;
 mod call;
 pub mod cuda;
+pub mod doctor;
 mod error;
 mod extent_set;
 mod free_space;

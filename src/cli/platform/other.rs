@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use gpumem_analysis::fit::ProgramRunner;
-use gpumem_driver::observe::doctor::TracerFacts;
+use gpumem_driver::doctor::TracerFacts;
 
 use crate::cli::args::{FitArgs, RunArgs};
 use crate::cli::output::Output;

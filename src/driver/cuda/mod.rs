@@ -11,6 +11,7 @@ pub mod worker;
 mod worker_process;
 
 pub use error::WorkerStartError;
-pub use gpu_selection::{VisibleGpu, driver_version, select_gpu};
+pub(crate) use gpu_selection::driver_version;
+pub use gpu_selection::{VisibleGpu, select_gpu};
 pub use machine::RealGpu;
 pub use worker_process::Interrupt;

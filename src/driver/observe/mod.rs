@@ -3,7 +3,6 @@
 
 mod cgroup;
 mod device_order;
-pub mod doctor;
 mod host;
 pub mod integrated_gpu;
 mod nvml;
@@ -20,7 +19,7 @@ pub(crate) use device_order::uuid_digits;
 pub use device_order::{DeviceOrder, GpuCandidates, GpuIdentity};
 use gpumem_core::model::Time;
 pub use host::{HostMonitor, ProcessStats};
-use host::{in_container, is_wsl};
+pub(crate) use host::{in_container, is_wsl};
 pub use nvml::GPUS;
 pub use nvml_thread::NvmlThread;
 pub use sampler::{InventorySampler, inventory_changed};

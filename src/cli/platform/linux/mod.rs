@@ -4,7 +4,7 @@ mod run;
 mod supervise;
 mod trials;
 
-use gpumem_driver::observe::doctor::TracerFacts;
+use gpumem_driver::doctor::TracerFacts;
 pub use gpumem_tracer::run_helper_process;
 use gpumem_tracer::{INSTALL_ADVICE, RunFolder, find_cupti};
 

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use gpumem_core::model::{Bytes, GpuInventory, POOL_RESERVATION_FACTOR, text};
 use serde::Serialize;
 
-use super::{GPUS, HostMonitor, NvmlThread, in_container, is_wsl, process};
 use crate::FIRST_WITH_POOL_LIMITS;
+use crate::cuda::{VisibleGpu, driver_version, select_gpu};
+use crate::observe::{GPUS, HostMonitor, NvmlThread, in_container, is_wsl, process};
 
 // The smallest screen that has room for every panel.
 const MIN_COLUMNS: u16 = 80;
@@ -23,14 +24,6 @@ pub struct DoctorCheck {
     pub ok: bool,
     pub found: String,
     pub advice: Option<String>,
-}
-
-/// The result of loading the CUDA driver and choosing a GPU, for `doctor`. A version is 1000 ×
-/// major + 10 × minor.
-pub enum DriverFacts {
-    NotLoaded { reason: String },
-    NoGpu { version: i32, reason: String },
-    Ready { version: i32, name: String, uuid: String },
 }
 
 /// What `doctor` needs to know about whether `run` can trace a program on this machine.
@@ -63,31 +56,30 @@ fn problem(check: &'static str, found: impl Into<String>, advice: &str) -> Docto
     DoctorCheck { check, ok: false, found: found.into(), advice: Some(advice.into()) }
 }
 
-fn check_driver(facts: DriverFacts) -> DoctorCheck {
+fn check_driver(gpu: &str) -> DoctorCheck {
     const WITHOUT: &str = "The simulator, lessons, open, explain and whatif work without one.";
-    let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
-    match facts {
-        DriverFacts::NotLoaded { reason } => {
+    let version = match driver_version() {
+        Ok(version) => version,
+        Err(reason) => {
             let advice = "Install NVIDIA's driver; in a container, start it with --gpus all.";
-            problem("driver", reason, &format!("{advice} {WITHOUT}"))
+            return problem("driver", reason.to_string(), &format!("{advice} {WITHOUT}"));
         }
-        DriverFacts::NoGpu { version, reason } => {
+    };
+    let cuda = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+    match select_gpu(gpu) {
+        Err(reason) => {
             let advice = format!("Check CUDA_VISIBLE_DEVICES and `nvidia-smi`. {WITHOUT}");
-            problem("driver", format!("{}, but {reason}", cuda(version)), &advice)
+            problem("driver", format!("{cuda}, but {reason}"), &advice)
         }
-        DriverFacts::Ready { version, .. } if version < FIRST_WITH_POOL_LIMITS => problem(
+        Ok(_) if version < FIRST_WITH_POOL_LIMITS => {
+            problem("driver", cuda, "Pools with `max=` need a driver for CUDA 12.2 or later.")
+        }
+        Ok(VisibleGpu { name, uuid, .. }) if GPUS.is_exclusive(&uuid) => problem(
             "driver",
-            cuda(version),
-            "Pools with `max=` need a driver for CUDA 12.2 or later.",
-        ),
-        DriverFacts::Ready { version, name, uuid } if GPUS.is_exclusive(&uuid) => problem(
-            "driver",
-            format!("{}, {name} in exclusive mode", cuda(version)),
+            format!("{cuda}, {name} in exclusive mode"),
             "A context here locks other users out, and `other` cannot run.",
         ),
-        DriverFacts::Ready { version, name, .. } => {
-            passed("driver", format!("{}, {name}", cuda(version)))
-        }
+        Ok(VisibleGpu { name, .. }) => passed("driver", format!("{cuda}, {name}")),
     }
 }
 
@@ -206,7 +198,7 @@ fn check_terminal(facts: Option<TerminalFacts>) -> DoctorCheck {
 /// Runs all of `doctor`'s checks. `tracer` is `None` on a system that cannot trace, and `terminal`
 /// is `None` if the output is not a terminal.
 pub fn checks(
-    ask_driver: impl FnOnce() -> DriverFacts,
+    gpu: &str,
     tracer: Option<TracerFacts>,
     terminal: Option<TerminalFacts>,
 ) -> Vec<DoctorCheck> {
@@ -215,7 +207,7 @@ pub fn checks(
     let mut checks = Vec::new();
     // Choosing a GPU queries NVML, so it would hang if NVML does.
     if inventory.is_some() {
-        checks.push(check_driver(ask_driver()));
+        checks.push(check_driver(gpu));
     }
     checks.extend([
         check_nvml(inventory.as_ref()),
