@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 
+use gpumem_analysis::query::SourceLocation;
 use gpumem_core::model::FastMap;
 
 use super::events::{MemoryAction, MemoryEvent, ProfilerSpan, SpanKind, SpanNames};
@@ -52,20 +53,11 @@ pub struct ContextNames<'a> {
     pub module: &'a str,
 }
 
-/// A Python stack frame, parsed from the name of a `python_function` span.
-pub struct PythonFrame<'a> {
-    pub file: &'a str,
-    pub line: u32,
-    pub function: &'a str,
-}
-
-impl<'a> PythonFrame<'a> {
-    /// Parses a name such as `train.py(12): step`.
-    fn parse(name: &'a str) -> Option<Self> {
-        let (place, function) = name.rsplit_once("): ")?;
-        let (file, line) = place.rsplit_once('(')?;
-        Some(Self { file, line: line.parse().ok()?, function })
-    }
+/// Parses the name of a `python_function` span, such as `train.py(12): step`.
+fn python_frame(name: &str) -> Option<SourceLocation<'_>> {
+    let (place, function) = name.rsplit_once("): ")?;
+    let (file, line) = place.rsplit_once('(')?;
+    Some(SourceLocation { file, line: line.parse().ok()?, function })
 }
 
 /// The Python stack, operator and module of every allocation in a profiler trace, interned.
@@ -149,11 +141,11 @@ impl SpanContexts {
     }
 
     /// Returns a context's Python frames, innermost first.
-    pub fn frames(&self, context: u32) -> impl Iterator<Item = PythonFrame<'_>> {
+    pub fn frames(&self, context: u32) -> impl Iterator<Item = SourceLocation<'_>> {
         let call = |stack: Option<u32>| Some(self.calls[stack? as usize]);
         let innermost = call(self.contexts[context as usize].stack);
         let calls = std::iter::successors(innermost, move |inner| call(inner.caller));
-        calls.filter_map(|call| PythonFrame::parse(self.text(Some(call.name))))
+        calls.filter_map(|call| python_frame(self.text(Some(call.name))))
     }
 }
 
