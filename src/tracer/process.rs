@@ -118,11 +118,7 @@ impl TracedProcess {
     }
 
     pub fn note(&mut self, note: &str) {
-        self.devices.revise(|info| {
-            if !info.notes.iter().any(|known| known == note) {
-                info.notes.push(note.into());
-            }
-        });
+        self.devices.revise(|info| info.add_note(note));
     }
 
     /// Says why the driver's calls are missing.

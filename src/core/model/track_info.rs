@@ -130,6 +130,13 @@ impl TrackInfo {
         }
     }
 
+    /// Adds a note about what the track cannot tell, once.
+    pub fn add_note(&mut self, note: &str) {
+        if !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.into());
+        }
+    }
+
     /// Creates the metadata of a simulated replay. It covers what a snapshot does: one allocator's
     /// blocks and segments, with their stacks.
     pub fn for_prediction() -> Self {

@@ -1,7 +1,7 @@
 //! The notes added to the tracks of a recording that could not be read in full.
 
 use super::v2::decoder::UnknownCounts;
-use crate::model::{TrackInfo, text};
+use crate::model::text;
 use crate::store::history::History;
 
 /// Why part of a recording could not be read.
@@ -43,21 +43,15 @@ impl UnknownCounts {
     }
 }
 
-fn add_note(info: &mut TrackInfo, note: String) {
-    if !info.notes.contains(&note) {
-        info.notes.push(note);
-    }
-}
-
 /// Marks every track, since any of them may have had records in what was not read.
 pub fn note_faults(history: &mut History, faults: &[ReadFault], unknown: UnknownCounts) {
     for track in &mut history.tracks {
         for fault in faults {
             track.info.is_cut_off = true;
-            add_note(&mut track.info, fault.note());
+            track.info.add_note(&fault.note());
         }
         if let Some(note) = unknown.note() {
-            add_note(&mut track.info, note);
+            track.info.add_note(&note);
         }
     }
 }
