@@ -3,10 +3,10 @@
 
 use std::cmp::Reverse;
 
-use gpumem_core::model::{
-    Bytes, EventId, FastMap, Object, ObjectId, ObjectKind, OriginId, Role, Symbol,
-};
+use foldhash::fast::RandomState;
+use gpumem_core::model::{Bytes, EventId, FastMap, Object, ObjectKind, OriginId, Role, Symbol};
 use gpumem_core::store::{EventMap, LiveObject, Moment, Track};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use strum::{EnumCount, IntoEnumIterator};
 
@@ -86,6 +86,7 @@ type BandOwners = Vec<(OwnerKey, String)>;
 
 /// Returns the device block that an event concerns, with the bytes charged for it before and after
 /// the event.
+#[inline(always)]
 fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, Bytes, Bytes)> {
     let (old, new) = track.versions(id);
     let block = new.or(old).filter(|object| object.kind == ObjectKind::Block)?;
@@ -103,25 +104,27 @@ fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -
         most: Bytes,
     }
     let mut keys = OwnerKeys { grouping, ..OwnerKeys::default() };
-    let mut owners = FastMap::<ObjectId, OwnerKey>::default();
-    let mut tallies = FastMap::<OwnerKey, GroupTotals>::default();
+    let mut groups = IndexMap::<OwnerKey, GroupTotals, RandomState>::default();
+    // For each event, the index of its block's group.
+    let mut group_of = EventMap::filled(track, 0);
     for id in track.ids(track.all()) {
         let Some((object, old, new)) = change(track, grouping, id) else { continue };
-        let first = LiveObject { object, born: id };
-        let key = *owners.entry(object.id).or_insert_with(|| keys.get(track, analysis, first));
-        let tally = tallies.entry(key).or_insert(GroupTotals {
-            first,
-            now: Bytes::ZERO,
-            most: Bytes::ZERO,
-        });
-        tally.now = tally.now - old + new;
-        tally.most = tally.most.max(tally.now);
-        if track.object_at(id).is_none() {
-            owners.remove(&object.id);
-        }
+        let index = if let Some(&known) = track.previous(id).and_then(|it| group_of.get(it)) {
+            known as usize
+        } else {
+            let first = LiveObject { object, born: id };
+            let entry = groups.entry(keys.get(track, analysis, first));
+            let index = entry.index();
+            entry.or_insert(GroupTotals { first, now: Bytes::ZERO, most: Bytes::ZERO });
+            index
+        };
+        group_of[id] = index as u32;
+        let Some((_, group)) = groups.get_index_mut(index) else { continue };
+        group.now = group.now - old + new;
+        group.most = group.most.max(group.now);
     }
     let rank = |(_, tally): &(OwnerKey, GroupTotals)| (Reverse(tally.most), tally.first.born);
-    let largest = tallies.into_iter().k_smallest_by_key(OwnerBand::REST.index(), rank);
+    let largest = groups.into_iter().k_smallest_by_key(OwnerBand::REST.index(), rank);
     let label = |tally: GroupTotals| grouping.owner(track, analysis, tally.first).to_string();
     largest.sorted_by_key(|(_, it)| it.first.born).map(|(key, it)| (key, label(it))).collect()
 }

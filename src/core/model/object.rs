@@ -85,7 +85,7 @@ impl ObjectState {
             Self::Live => "",
             Self::Pending => "free pending",
             Self::Destroyed => "destroyed, still held",
-            Self::Permanent => "never returned",
+            Self::Permanent => "never released",
             Self::Busy => "busy",
         }
     }

@@ -1,12 +1,13 @@
 //! Terminal input and output for the event loop. It keeps reading keys while the app is busy.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
+use std::io;
 use std::pin::Pin;
 use std::time::Duration;
 
 use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
 use futures_core::Stream;
+use ratatui::backend::Backend;
 use ratatui::buffer::Buffer;
 use tokio::time::{Instant, sleep_until};
 
@@ -76,20 +77,24 @@ impl<'a> TerminalIo<'a> {
     /// Returns an empty frame of the terminal's current size.
     pub fn blank_frame(&mut self) -> io::Result<Buffer> {
         self.terminal.autoresize()?;
-        Ok(Buffer::empty(self.terminal.current_buffer_mut().area))
+        let blank = Buffer::empty(self.terminal.current_buffer_mut().area);
+        // A resize has cleared the terminal.
+        if blank.area != self.shown.area {
+            self.shown = blank.clone();
+        }
+        Ok(blank)
     }
 
     /// A frame that equals the last is not sent, since even an empty difference would write the
     /// codes that begin and end one.
     fn send(&mut self, frame: Buffer) -> io::Result<()> {
-        if frame == self.shown || frame.area != self.terminal.current_buffer_mut().area {
+        if frame == self.shown {
             return Ok(());
         }
-        self.terminal.current_buffer_mut().clone_from(&frame);
+        let backend = self.terminal.backend_mut();
+        backend.draw(self.shown.diff_iter(&frame))?;
         self.shown = frame;
-        self.terminal.flush()?;
-        self.terminal.swap_buffers();
-        self.terminal.backend_mut().flush()
+        backend.flush()
     }
 
     pub fn show(&mut self, frame: Buffer) -> io::Result<()> {

@@ -1,8 +1,14 @@
 //! Classifies Python stack frames as user, library, framework or plumbing code.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+
 use super::location::{CodeKind, SourceLocation, file_name};
 
-const INSTALLED: [&str; 2] = ["site-packages", "dist-packages"];
+static INSTALLED: LazyLock<AhoCorasick> =
+    LazyLock::new(|| searcher(&["site-packages", "dist-packages"]));
+static IN_FRAMEWORK: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(&FRAMEWORK_PATHS));
 const FRAMEWORKS: [&str; 13] = [
     "torch",
     "triton",
@@ -60,6 +66,10 @@ const TEMPORARY_FOLDERS: [&str; 4] = ["/tmp/", "/var/tmp/", "/dev/shm/", "\\Loca
 /// Words which show that a library, such as `tempfile`, chose a name in a temporary folder.
 const GENERATED_WORDS: [&str; 4] = ["tmp", "cache", "generated", "torchinductor"];
 
+fn searcher(fragments: &[&str]) -> AhoCorasick {
+    AhoCorasick::new(fragments).expect("a few short fragments are within its limits")
+}
+
 fn has_generated_name(file: &str) -> bool {
     let name = file_name(file);
     let is_hash = || name.trim_end_matches(".py").bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -67,15 +77,15 @@ fn has_generated_name(file: &str) -> bool {
 }
 
 fn classify_by_path(SourceLocation { file, function, .. }: SourceLocation) -> CodeKind {
-    let installed = INSTALLED.iter().find_map(|folder| file.rsplit_once(folder));
-    let package = installed.and_then(|(_, rest)| rest.split(['/', '\\']).nth(1));
+    let installed = INSTALLED.find_iter(file).last();
+    let package = installed.and_then(|folder| file[folder.end()..].split(['/', '\\']).nth(1));
     let code = match package {
         _ if has_generated_name(file) => return CodeKind::Plumbing,
         Some(package) if FRAMEWORKS.contains(&package) => CodeKind::Framework,
         Some(_) => CodeKind::Library,
         // PyTorch's profiler cuts the folder of packages off its paths.
         None if file.starts_with("torch/") => CodeKind::Framework,
-        None if FRAMEWORK_PATHS.iter().any(|path| file.contains(path)) => CodeKind::Framework,
+        None if IN_FRAMEWORK.is_match(file) => CodeKind::Framework,
         None => return CodeKind::User,
     };
     if PASS_THROUGH.contains(&function) { CodeKind::Plumbing } else { code }
@@ -85,7 +95,7 @@ fn classify_by_path(SourceLocation { file, function, .. }: SourceLocation) -> Co
 fn temporary_entry(file: &str) -> Option<&str> {
     let inside = TEMPORARY_FOLDERS.iter().find_map(|folder| match folder.starts_with('/') {
         true => file.strip_prefix(folder),
-        false => Some(file.split_once(folder)?.1),
+        false => file.contains('\\').then(|| Some(file.split_once(folder)?.1))?,
     })?;
     inside.split(['/', '\\']).next()
 }
