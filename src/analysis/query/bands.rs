@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use foldhash::fast::RandomState;
 use gpumem_core::model::{Bytes, EventId, FastMap, Object, ObjectKind, OriginId, Role, Symbol};
-use gpumem_core::store::{EventMap, LiveObject, Moment, Track};
+use gpumem_core::store::{EventMap, LiveObject, Moment, Track, Versions};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use strum::{EnumCount, IntoEnumIterator};
@@ -87,8 +87,7 @@ type BandOwners = Vec<(OwnerKey, String)>;
 /// Returns the device block that an event concerns, with the bytes charged for it before and after
 /// the event.
 #[inline(always)]
-fn change(track: &Track, grouping: Grouping, id: EventId) -> Option<(&Object, Bytes, Bytes)> {
-    let (old, new) = track.versions(id);
+fn change((old, new): Versions<'_>, grouping: Grouping) -> Option<(&Object, Bytes, Bytes)> {
     let block = new.or(old).filter(|object| object.kind == ObjectKind::Block)?;
     let charge = |version: Option<&Object>| version.map_or(Bytes::ZERO, |v| grouping.charge(v));
     Some((block, charge(old), charge(new)))
@@ -107,8 +106,8 @@ fn largest_owners(track: &Track, analysis: &TrackAnalysis, grouping: Grouping) -
     let mut groups = IndexMap::<OwnerKey, GroupTotals, RandomState>::default();
     // For each event, the index of its block's group.
     let mut group_of = EventMap::filled(track, 0);
-    for id in track.ids(track.all()) {
-        let Some((object, old, new)) = change(track, grouping, id) else { continue };
+    for (id, versions) in track.changes(track.all()) {
+        let Some((object, old, new)) = change(versions, grouping) else { continue };
         let index = if let Some(&known) = track.previous(id).and_then(|it| group_of.get(it)) {
             known as usize
         } else {
@@ -183,11 +182,11 @@ impl OwnerBands {
 
     /// Processes the events that were appended to the track since the last call.
     pub fn catch_up(&mut self, track: &Track, analysis: &TrackAnalysis) {
-        for id in track.ids(self.of_event.end()..track.end()) {
+        for (id, versions) in track.changes(self.of_event.end()..track.end()) {
             if self.checkpoints.last().is_none_or(|&(last, _)| id - last >= SPACING) {
                 self.checkpoints.push((id, self.now));
             }
-            let Some((object, old, new)) = change(track, self.grouping, id) else {
+            let Some((object, old, new)) = change(versions, self.grouping) else {
                 self.of_event.push(id, OwnerBand::REST);
                 continue;
             };
@@ -226,8 +225,8 @@ impl OwnerBands {
         }
         let earlier = self.checkpoints.partition_point(|&(at, _)| at <= position);
         let (start, mut sums) = self.checkpoints[..earlier].last().copied().unwrap_or_default();
-        for id in track.ids(start..position) {
-            if let Some((_, old, new)) = change(track, self.grouping, id) {
+        for (id, versions) in track.changes(start..position) {
+            if let Some((_, old, new)) = change(versions, self.grouping) {
                 let sum = &mut sums[self.of_block(id).index()];
                 *sum = *sum - old + new;
             }

@@ -42,8 +42,7 @@ pub fn effects(track: &Track, number: usize) -> Vec<String> {
 /// can make another release memory.
 fn released_by_pool(track: &Track, events: Range<EventId>) -> Vec<String> {
     let mut pools = BTreeMap::<Symbol, (Bytes, Bytes)>::new();
-    for id in track.ids(events) {
-        let (old, new) = track.versions(id);
+    for (_, (old, new)) in track.changes(events) {
         let Some(object) = new.or(old).filter(|object| object.pool != Symbol::default()) else {
             continue;
         };

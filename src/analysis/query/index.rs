@@ -49,8 +49,7 @@ impl<T: Default> IncrementalIndex<T> {
             return &mut self.state;
         }
         // Only the net change is folded in: versions that came and went in between are skipped.
-        for id in track.ids(seen..moment.position()) {
-            let (old, new) = track.versions(id);
+        for (id, (old, new)) in track.changes(seen..moment.position()) {
             let now = new.or(old).and_then(|object| moment.object(object.id));
             if let Some((object, version)) = old.zip(track.previous(id).filter(|&it| it < seen)) {
                 let versions = std::iter::successors(Some(version), |&it| track.previous(it));

@@ -160,8 +160,7 @@ pub fn allocator_limit(moment: Moment) -> Option<Bytes> {
 fn size_over_time(track: &Track, kind: ObjectKind) -> Vec<(EventId, Bytes)> {
     let mut held = Bytes::ZERO;
     let mut changes = Vec::new();
-    for id in track.ids(track.all()) {
-        let (old, new) = track.versions(id);
+    for (id, (old, new)) in track.changes(track.all()) {
         if new.or(old).is_some_and(|object| object.kind == kind) {
             let size = |version: Option<&Object>| version.map_or(Bytes::ZERO, |it| it.size);
             held = held - size(old) + size(new);

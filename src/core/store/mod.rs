@@ -33,7 +33,7 @@ pub use journal::Journal;
 pub use live_set::LiveSet;
 pub use moment::Moment;
 pub use track::low_points::LowPoints;
-pub use track::{LiveObject, Revision, Track};
+pub use track::{LiveObject, Revision, Track, Versions};
 
 #[cfg(test)]
 pub mod tests;

@@ -28,6 +28,10 @@ const LIVE_SET_SPACING: usize = 8192;
 /// Spacing grows with the live set, so that saved live sets stay a small share of the events' memory.
 const EVENTS_PER_OBJECT: usize = 2;
 
+/// An allocation or other `Object` as it was before an event and after it. Its creation has only
+/// the second, and its removal only the first.
+pub type Versions<'a> = (Option<&'a Object>, Option<&'a Object>);
+
 /// An allocation or other `Object` that is live at some moment, with the event that created it.
 #[derive(Clone, Copy, Debug)]
 pub struct LiveObject<'a> {
@@ -208,10 +212,22 @@ impl Track {
         self.events(ids).map(|(id, _)| id)
     }
 
+    /// Iterates over the resident events among `ids`, each with its object's `versions`.
+    #[inline]
+    pub fn changes(
+        &self,
+        ids: Range<EventId>,
+    ) -> impl DoubleEndedIterator<Item = (EventId, Versions<'_>)> {
+        self.pages.resident(ids).flat_map(move |(first, slots)| {
+            let start = slots.start;
+            slots.map(move |slot| (first + (slot - start) as u64, self.versions_in(slot)))
+        })
+    }
+
     /// Iterates over the objects that the resident events among `ids` create.
     #[inline]
     pub fn births(&self, ids: Range<EventId>) -> impl DoubleEndedIterator<Item = LiveObject<'_>> {
-        self.ids(ids).filter_map(|born| match self.versions(born) {
+        self.changes(ids).filter_map(|(born, versions)| match versions {
             (None, Some(object)) => Some(LiveObject { object, born }),
             _ => None,
         })

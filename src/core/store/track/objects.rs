@@ -1,6 +1,6 @@
 //! Finds the objects that a track's events are about, and those that are alive at a position.
 
-use super::{LiveObject, NO_LINK, Track, among, object_of};
+use super::{LiveObject, NO_LINK, Track, Versions, among, object_of};
 use crate::model::{EventId, FastMap, Object, ObjectId};
 use crate::store::live_set::LiveSet;
 
@@ -11,14 +11,14 @@ impl Track {
     }
 
     #[inline]
-    pub(super) fn versions_in(&self, slot: usize) -> (Option<&Object>, Option<&Object>) {
+    pub(super) fn versions_in(&self, slot: usize) -> Versions<'_> {
         let link = self.links[slot] as usize;
         (if link < slot { self.object_in(link) } else { None }, self.object_in(slot))
     }
 
     /// Returns the object that an event is about, as it was before the event and after it.
     #[inline]
-    pub fn versions(&self, id: EventId) -> (Option<&Object>, Option<&Object>) {
+    pub fn versions(&self, id: EventId) -> Versions<'_> {
         self.pages.slot_of(id).map_or((None, None), |slot| self.versions_in(slot))
     }
 
