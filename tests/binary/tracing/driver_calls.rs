@@ -196,7 +196,7 @@ fn what_was_not_traced_is_said_and_never_called_fine() {
     let with_cupti_error = |error| Place::with_standins().with("STANDIN_CUPTI_ERROR", error);
     for (place, flag, words) in [
         (Place::with_standins(), "--no-cupti", "--no-cupti was given"),
-        (with_cupti_error("39"), "--plain", "another tool holds"),
+        (with_cupti_error("39"), "--plain", "another tool is using"),
         (with_cupti_error("33"), "--plain", "virtual GPU"),
         (with_cupti_error("41"), "--plain", "confidential computing"),
         (with_cupti_error("43"), "--plain", "MIG"),
