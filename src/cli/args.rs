@@ -10,7 +10,7 @@ use gpumem_analysis::whatif::AskedLimit;
 use gpumem_formats::export::ExportFormat;
 
 use super::flags::{
-    FileFlags, LiveFlags, PrintFlags, RecordFlags, ScreenFlags, StyleFlags, WholeFlag,
+    FileFlags, LiveFlags, PrintFlags, RecordFlags, ScreenFlags, SourceFlag, StyleFlags, WholeFlag,
 };
 use super::sandbox::SandboxFlags;
 
@@ -18,6 +18,8 @@ use super::sandbox::SandboxFlags;
 pub const SUPERVISOR: &str = "__supervise";
 /// The limit on `--size`, in cells. It exceeds any real terminal, and bounds the size of a picture.
 const MAX_SCREEN_SIDE: u16 = 500;
+const DEBUG_USAGE: &str = "gpumem-tui debug [OPTIONS] FILE...
+       gpumem-tui debug [OPTIONS] -- PROGRAM...";
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
        gpumem-tui fit [OPTIONS] -- PROGRAM... {} ...";
 
@@ -70,6 +72,8 @@ pub struct OpenArgs {
     /// Show recordings as they grow
     #[arg(long)]
     pub follow: bool,
+    #[command(flatten)]
+    pub source: SourceFlag,
     #[command(flatten)]
     pub whole: WholeFlag,
     #[command(flatten)]
@@ -174,15 +178,25 @@ pub struct LessonArgs {
     pub explorer: ExplorerArgs,
 }
 
-/// The arguments of `run`.
-#[derive(Args)]
-pub struct RunArgs {
+/// The flags that say how a program is traced.
+#[derive(Args, Clone, Copy)]
+pub struct TraceFlags {
     /// Leave CUPTI to torch.profiler or Nsight; the driver's calls are then not seen
     #[arg(long)]
     pub no_cupti: bool,
     /// Do not hook into Python; tensors and JAX's allocator are then not seen
     #[arg(long)]
     pub no_python: bool,
+    /// Store the text of the stacks' source files in the recording, for another machine
+    #[arg(long, requires = "record", help_heading = "Recording")]
+    pub record_source: bool,
+}
+
+/// The arguments of `run`.
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub trace: TraceFlags,
     /// Pass the output through and report at the end, even on a terminal
     #[arg(long)]
     pub plain: bool,
@@ -192,6 +206,31 @@ pub struct RunArgs {
     /// The program to trace, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+/// The arguments of `debug`.
+#[derive(Args)]
+pub struct DebugArgs {
+    /// A recording or a snapshot, or a job's as a folder or a pattern
+    #[arg(value_name = "FILE", required_unless_present = "program", conflicts_with = "program")]
+    pub files: Vec<PathBuf>,
+    /// Run these commands with no screen, such as 'break size >= 1GiB; continue; variables'
+    #[arg(short = 'x', long, value_name = "COMMANDS")]
+    pub execute: Vec<String>,
+    /// Of a file with several devices or ranks, the one that -x steps through, from 1
+    #[arg(long, value_name = "N", requires = "execute", conflicts_with = "program")]
+    pub track: Option<usize>,
+    /// The program to run, which stops before its first allocation
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub source: SourceFlag,
+    #[command(flatten)]
+    pub whole: WholeFlag,
+    #[command(flatten)]
+    pub trace: TraceFlags,
     #[command(flatten)]
     pub live: LiveFlags,
 }
@@ -281,6 +320,10 @@ pub enum CliCommand {
     /// Trace a program
     #[command(after_help = "Example: gpumem-tui run --record job.rec -- python train.py")]
     Run(RunArgs),
+    /// Step a program or a recording allocation by allocation, beside its source
+    #[command(override_usage = DEBUG_USAGE)]
+    #[command(after_help = "Example: gpumem-tui debug -- python train.py")]
+    Debug(DebugArgs),
     /// Say what ran out, from a log or any file that `open` reads
     #[command(after_help = "Example: gpumem-tui explain error.log")]
     Explain(ExplainArgs),

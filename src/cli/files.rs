@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap_lex::OsStrExt;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::recording::EventBudget;
+use gpumem_core::store::recording::{Detail, EventBudget};
 use gpumem_core::store::{History, Track};
 use gpumem_driver::observe::HostMonitor;
 use gpumem_driver::observe::process::rank_from;
@@ -112,9 +112,13 @@ pub fn load_with_progress(paths: &[PathBuf], budget: EventBudget) -> Result<Inpu
 /// Reloads a partly loaded track from its recording, with all its events.
 pub fn read_whole(track: &mut Track) -> Result<()> {
     let Some(stored_at) = track.stored_at.clone() else { return Ok(()) };
-    let mut whole =
-        formats::read_again(&stored_at, EventBudget::WHOLE, &[], &LoadProgress::default())
-            .map_err(bad_input)?;
+    let mut whole = formats::read_again(
+        &stored_at,
+        EventBudget::WHOLE,
+        Detail::Around(&[]),
+        &LoadProgress::default(),
+    )
+    .map_err(bad_input)?;
     whole.info = track.info.clone();
     *track = whole;
     Ok(())

@@ -200,6 +200,27 @@ impl WholeFlag {
     }
 }
 
+/// The flag that says where the source of a recorded program is now.
+#[derive(Args, Clone)]
+pub struct SourceFlag {
+    /// Look for source files under this folder too, as in a checkout that has moved
+    #[arg(long = "source", value_name = "FOLDER", value_parser = folder)]
+    folders: Vec<PathBuf>,
+}
+
+impl SourceFlag {
+    /// Returns all the folders to search for the source of these files.
+    pub fn folders_for(&self, opened: &[PathBuf]) -> Vec<PathBuf> {
+        gpumem_formats::source::search_folders(&self.folders, opened)
+    }
+}
+
+fn folder(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(&*shellexpand::tilde(text));
+    ensure!(path.is_dir(), "there is no such folder");
+    Ok(path)
+}
+
 /// The flags of a command whose result is a file.
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Output")]

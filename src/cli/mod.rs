@@ -3,6 +3,7 @@
 mod args;
 mod calibrate;
 mod compare;
+mod debug;
 mod doctor;
 mod errors;
 mod explain;
@@ -110,7 +111,10 @@ fn dispatch(
         CliCommand::Open(arguments) => return open::run(arguments, usage, output),
         CliCommand::Lesson(arguments) => return lesson::run(arguments, usage, output),
         CliCommand::Watch(arguments) => return watch::run(arguments, output),
-        CliCommand::Run(arguments) => return platform::trace(arguments, terminal_size, output),
+        CliCommand::Run(arguments) => {
+            return platform::trace(arguments, None, terminal_size, output);
+        }
+        CliCommand::Debug(arguments) => return debug::run(arguments, usage, terminal_size, output),
         CliCommand::Fit(arguments) => return fit::run(arguments, usage, output),
         CliCommand::Compare(arguments) => return compare::run(arguments, usage, output),
         CliCommand::Explain(arguments) => explain::run(arguments, usage, output),

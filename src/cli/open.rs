@@ -21,7 +21,7 @@ use super::usage::{Invocation, SCRIPT_FLAGS};
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 pub fn run(arguments: &OpenArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
-    let OpenArgs { files: paths, follow, whole, explorer } = arguments.clone();
+    let OpenArgs { files: paths, follow, source, whole, explorer } = arguments.clone();
     let ExplorerArgs { sandbox, live } = explorer;
     let budget = whole.budget();
     let for_scripts = format!("{SCRIPT_FLAGS} --interval --record --record-limit");
@@ -36,9 +36,11 @@ pub fn run(arguments: &OpenArgs, usage: &Invocation, output: &mut Output) -> Res
         return Ok(ExitCode::SUCCESS);
     }
     let sim = sandbox.sim.as_deref();
+    let folders = source.folders_for(&paths);
     if follow {
         let following = RecordingFollower::new(paths).map_err(bad_input)?;
         let mut screen = EventLoop::new(App::new(AppMode::Follow), live.screen.settings(sim)?);
+        screen.app.sources.folders = folders;
         screen
             .feed
             .spawn(|feed| following.run(&|update| feed.send(update.into())).map_err(bad_input));
@@ -57,6 +59,7 @@ pub fn run(arguments: &OpenArgs, usage: &Invocation, output: &mut Output) -> Res
     let (controls, server) = sandbox_thread::connect();
     let progress = LoadProgress::default();
     screen.app.loading = Some((Bytes::ZERO, None));
+    screen.app.sources.folders = folders;
     screen.app.sandbox.machine = sandbox.restart_line();
     let watched = progress.clone();
     screen.feed.spawn(move |feed| {

@@ -21,7 +21,7 @@ pub const SCRIPT_FLAGS: &str = "--gpu --seed --no-aslr --yes";
 /// Rows of (commands, mode, flags ignored in that mode). A "with" mode applies if any of its
 /// arguments is given, and a "without" mode if none is. A flag that asks for what the mode does
 /// anyway, as `--once` does with `--json`, is not listed.
-const IGNORED: [(&str, &str, &str); 20] = [
+const IGNORED: [(&str, &str, &str); 25] = [
     ("gpumem-tui open watch run compare", "with --once", "--theme"),
     ("gpumem-tui open lesson watch run compare fit", "with --json", "--theme --color"),
     ("script explain whatif doctor", "with --json", "--color"),
@@ -36,6 +36,15 @@ const IGNORED: [(&str, &str, &str); 20] = [
         "--gpu --seed --no-aslr --yes --whole --interval --record --record-limit",
     ),
     ("run", "with --plain --json --once", "--sim --theme"),
+    ("open", "with --json --once", "--source"),
+    ("debug", "with --execute", "--theme --source"),
+    ("debug", "with --json", "--color"),
+    ("debug", "with PROGRAM", "--whole --source"),
+    (
+        "debug",
+        "with FILE",
+        "--no-cupti --no-python --interval --record --record-limit --record-source",
+    ),
     ("compare", "with --markdown", "--color"),
     ("compare", "with --markdown --fail-above", "--theme"),
     ("fit", "with SIZE=FILE", "--record --record-limit"),
@@ -151,7 +160,7 @@ impl Invocation {
             }
         }
         let has_no_screen =
-            self.first_given("--json --once --plain --markdown --fail-above").is_some()
+            self.first_given("--json --once --plain --execute --markdown --fail-above").is_some()
                 || (self.command == "fit" && self.first_given("--open").is_none());
         if has_no_screen && self.first_given("--record --cast --svg").is_none() {
             self.reject("--force", "where it writes no file")?;

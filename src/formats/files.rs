@@ -5,9 +5,8 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use gpumem_core::model::EventId;
 use gpumem_core::store::Track;
-use gpumem_core::store::recording::{EventBudget, StoredAt};
+use gpumem_core::store::recording::{Detail, EventBudget, StoredAt};
 
 use crate::job::name;
 use crate::progress::LoadProgress;
@@ -26,16 +25,16 @@ pub fn create(path: &Path, force: bool) -> Result<File> {
     })
 }
 
-/// Reloads a track from its recording, with full detail around the events in `viewed`.
+/// Reloads a track from its recording, with other events in memory.
 pub fn read_again(
     stored_at: &StoredAt,
     budget: EventBudget,
-    viewed: &[EventId],
+    detail: Detail,
     progress: &LoadProgress,
 ) -> Result<Track> {
     let read = || {
         let file = progress.count(File::open(&stored_at.path)?);
-        let track = stored_at.read(file, budget, viewed)?;
+        let track = stored_at.read(file, budget, detail)?;
         track.context("it is damaged there, or has been replaced; --whole reads past damage")
     };
     read().map_err(|problem| anyhow!("{}: {problem}", name(&stored_at.path)))

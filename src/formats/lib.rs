@@ -1,6 +1,7 @@
 //! Readers and writers for snapshots, profiles, XLA dumps, logs, scripts and exports, with one
 //! module per format.
 
+pub mod debug;
 mod detect;
 pub mod document;
 pub mod export;
@@ -18,7 +19,7 @@ mod progress;
 mod recorder;
 pub mod screenshot;
 pub mod script;
-mod source;
+pub mod source;
 mod steps;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
@@ -33,7 +34,6 @@ pub use load::{FileContents, load};
 pub use logs::parse_oom;
 pub use progress::LoadProgress;
 pub use recorder::Recorder;
-pub use source::source_text;
 pub use steps::{moment_row, step_row};
 pub use text::read_text;
 pub use xla_plan::{PlannedValue, TextFrame, values_planned_in};

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpumem_core::model::{Address, Bytes, Extent, FastMap, Object, ObjectId, ObjectKind, Symbol};
+use gpumem_core::model::{
+    Address, Bytes, Extent, FastMap, Object, ObjectId, ObjectKind, OriginId, Symbol,
+};
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
 
@@ -145,9 +147,13 @@ impl Allocations {
     }
 
     fn remove(&mut self, journal: &mut Journal, address: Address) {
+        self.free(journal, address, OriginId::default());
+    }
+
+    fn free(&mut self, journal: &mut Journal, address: Address, origin: OriginId) {
         self.torch_mappings.remove(&address);
         if let Some(LiveAllocation { object, .. }) = self.objects.remove(&address) {
-            journal.remove(&object);
+            journal.free(&object, origin);
             self.pools.note_free(&object);
         }
     }
@@ -221,6 +227,10 @@ impl Allocations {
     fn apply_to_holdings(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let handle = call.handle();
         match call.op {
+            op::FREE if self.block_at(call.address()).is_some() => {
+                let origin = journal.origin_of_free(call);
+                self.free(journal, call.address(), origin);
+            }
             op::FREE => self.remove(journal, call.address()),
             op::UNMAP => self.unmap(journal, call.extent(), owner),
             op::RESERVE => self.reserve(journal, call, owner),

@@ -23,8 +23,8 @@ const PYTHON_NODE: &str = "PyNode";
 /// backward pass's allocations get a module too.
 #[derive(Default)]
 pub struct ForwardModules {
-    /// This maps the next sequence number and the thread to the running module's key.
-    modules: BTreeMap<(u64, u64), u64>,
+    /// This maps the next sequence number and the thread to the keys of the module and the stack.
+    modules: BTreeMap<(u64, u64), (u64, u64)>,
     /// This holds the sequence number at each thread's latest allocation.
     reached: FastMap<u64, u64>,
 }
@@ -36,18 +36,32 @@ impl ForwardModules {
         if self.reached.insert(thread, call.sequence) > Some(call.sequence) {
             self.modules.retain(|&(_, owner), _| owner != thread);
         }
-        self.modules.entry((call.sequence, thread)).or_insert(call.module);
+        self.modules.entry((call.sequence, thread)).or_insert((call.module, call.stack));
         if self.modules.len() > MOST_REMEMBERED {
             self.modules.pop_first();
         }
     }
 
-    /// A node does not tell which thread made it, so all that have used its number must agree.
-    fn maker_of<'a>(&self, sequence: u64, keys: &'a KeyTable) -> &'a str {
-        let after = (sequence.saturating_add(1), 0)..(sequence.saturating_add(1 + REACH), 0);
-        let firsts = self.modules.range(after).unique_by(|((_, thread), _)| thread);
-        let paths = firsts.map(|(_, &module)| keys.module(module));
-        paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
+    /// Returns the module and the stack of a node's operation. A node does not tell which thread made
+    /// it, so there is a pair for each that has used its number.
+    fn makers_of(&self, sequence: u64, reach: u64) -> impl Iterator<Item = (u64, u64)> {
+        let after = (sequence.saturating_add(1), 0)..(sequence.saturating_add(1 + reach), 0);
+        self.modules.range(after).unique_by(|((_, thread), _)| thread).map(|(_, &keys)| keys)
+    }
+
+    /// Returns whether a call is for a node that the forward pass has made.
+    fn is_of_forward_node(call: &Call, keys: &KeyTable) -> bool {
+        // Python lies below a node of PyTorch's own if a checkpoint has started a backward pass
+        // inside another. Its nodes were numbered by autograd's thread.
+        let is_nested = keys.is_python(call.stack) && keys.name(call.node) != PYTHON_NODE;
+        call.node != 0 && call.module == 0 && !is_nested
+    }
+
+    /// Returns the stack of the forward operation that made the running node. A view allocates
+    /// nothing, so its node gets none rather than that of a later line.
+    fn forward_stack(&self, call: &Call, keys: &KeyTable) -> Option<u64> {
+        Self::is_of_forward_node(call, keys).then_some(())?;
+        self.makers_of(call.sequence, 1).map(|(_, stack)| stack).all_equal_value().ok()
     }
 
     /// Returns the path of the module that an allocation is for, or an empty one. Each forward call
@@ -56,19 +70,17 @@ impl ForwardModules {
         if call.node == 0 {
             self.learn(call);
         }
-        if call.node == 0 || call.module != 0 {
+        if !Self::is_of_forward_node(call, keys) {
             return keys.module(call.module);
         }
-        // Python lies below a node of PyTorch's own if a checkpoint has started a backward pass
-        // inside another. Its nodes were numbered by autograd's thread.
-        if keys.is_python(call.stack) && keys.name(call.node) != PYTHON_NODE {
-            return "";
-        }
-        self.maker_of(call.sequence, keys)
+        let paths = self.makers_of(call.sequence, REACH).map(|(module, _)| keys.module(module));
+        paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
     }
 
-    /// Gives the block that a call has made its module and its autograd node.
+    /// Gives the block that a call has made its module, its autograd node and that one's origin.
     pub fn annotate(&mut self, journal: &mut TrackWriter, call: &Call, block: Option<&Object>) {
+        let stack = self.forward_stack(call, &journal.process.borrow().keys);
+        let forward = stack.map(|it| journal.origin_of_stack("", it)).unwrap_or_default();
         let TrackWriter { journal, process, .. } = journal;
         let keys = &process.borrow().keys;
         let module = journal.symbol(self.module_of(call, keys));
@@ -78,7 +90,10 @@ impl ForwardModules {
         if let Some(block) = block
             && [module, operation] != [Symbol::default(); 2]
         {
-            journal.annotate(block, Annotation { module, operation, ..Annotation::default() });
+            journal.annotate(
+                block,
+                Annotation { module, operation, forward, ..Annotation::default() },
+            );
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpumem_core::model::{
-    Address, AllocatorState, Bytes, Extent, Framework, Object, ObjectKind, Oom, Pool, PoolKind,
-    RequestedResource, XlaSettings, coalesce, subtract,
+    Address, AllocatorState, Bytes, Extent, Framework, Object, ObjectKind, Oom, OriginId, Pool,
+    PoolKind, RequestedResource, XlaSettings, coalesce, subtract,
 };
 use gpumem_core::store::Journal;
 
@@ -55,7 +55,7 @@ impl BfcAllocator {
         while let Some((&start, _)) = (self.blocks.range(..extent.end()).next_back())
             .filter(|(_, block)| block.extent().end() > extent.start)
         {
-            self.free(journal, start);
+            self.free(journal, start, OriginId::default());
         }
         let kind = if self.pool.is_on_host() { ObjectKind::Staging } else { ObjectKind::Block };
         let block = Object {
@@ -68,9 +68,9 @@ impl BfcAllocator {
         self.blocks.insert(extent.start, journal.add(block));
     }
 
-    pub fn free(&mut self, journal: &mut Journal, address: Address) {
+    pub fn free(&mut self, journal: &mut Journal, address: Address, origin: OriginId) {
         if let Some(block) = self.blocks.remove(&address) {
-            journal.remove(&block);
+            journal.free(&block, origin);
         }
     }
 

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gpumem_core::model::{
-    Annotation, Bytes, Change, Framework, ObjectKind, Oom, PoolKind, Reading, Time, Totals,
-    TrackInfo,
+    Address, Annotation, Bytes, Change, Framework, Object, ObjectKind, Oom, OriginId, PoolKind,
+    Reading, Symbol, Time, Totals, TrackInfo, VariableList,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -23,6 +23,7 @@ use super::sink::Sink;
 use super::torch::TorchCache;
 use super::torch_history;
 use super::track_writer::{ProcessContext, TrackWriter};
+use super::variables::{NamedArray, VariableScan};
 use super::xla::XlaPools;
 
 const UNKNOWN_GPU: &str =
@@ -31,7 +32,7 @@ const UNKNOWN_GPU: &str =
 /// The state of one process on one GPU: its driver allocations, its frameworks' allocators and its
 /// NVML samples.
 pub struct DeviceTrack {
-    track: usize,
+    pub track: usize,
     writer: TrackWriter,
     pub samples: GpuSamples,
     driver: Allocations,
@@ -166,7 +167,10 @@ impl DeviceTrack {
         let bfc = (call.allocator != 0).then(|| self.xla.allocator(journal, call.allocator));
         match (call.op, bfc) {
             (op::BFC_ALLOC, Some(bfc)) => bfc.allocate(journal, &self.driver, call),
-            (op::BFC_FREE, Some(bfc)) => bfc.free(journal, call.address()),
+            (op::BFC_FREE, Some(bfc)) => {
+                let origin = journal.origin_of_free(call);
+                bfc.free(journal, call.address(), origin);
+            }
             (op::COPY, _) => journal.event(Change::Transfer(call.transfer())),
             (_, Some(bfc)) => self.driver.apply(journal, call, Requester::Xla(bfc.pool.name)),
             _ if is_torchs => self.driver.apply(journal, call, Requester::Torch),
@@ -198,16 +202,50 @@ impl DeviceTrack {
         self.xla.apply(&mut self.writer, &mut self.driver, figures);
     }
 
+    pub fn origin_of_stack(&mut self, stack: u64, sink: &mut Sink) -> OriginId {
+        let origin = self.writer.origin_of_stack("", stack);
+        self.flush(sink);
+        origin
+    }
+
+    fn block_at(&self, address: Address) -> Option<Object> {
+        (self.torch.as_ref().and_then(|torch| torch.cache.block_at(address)))
+            .or_else(|| self.xla.block_at(address))
+            .or_else(|| self.driver.block_at(address))
+            .copied()
+    }
+
+    /// Lists the variables that hold this GPU's memory, and gives their blocks a shape. Names are
+    /// not kept, since they change as the program goes on.
+    pub fn list_variables(&mut self, scan: &VariableScan, sink: &mut Sink) -> VariableList {
+        self.flush(sink);
+        let track = &sink.history().tracks[self.track];
+        for (array, dtype) in scan.typed_arrays() {
+            let Some(block) = self.block_at(array.address).filter(|it| it.requested == array.bytes)
+            else {
+                continue;
+            };
+            let known = track.annotation(block.id).cloned().unwrap_or_default();
+            if known.shape.is_none() {
+                let (shape, dtype) = (Some(array.shape.clone()), self.writer.symbol(dtype));
+                self.writer.annotate(&block, Annotation { shape, dtype, ..known });
+            }
+        }
+        self.flush(sink);
+        scan.list(|array: &NamedArray| match self.block_at(array.address) {
+            Some(block) if block.pool != Symbol::default() => Some((block.id, block.requested)),
+            // CuPy's pool is not traced, and cuts several arrays from one of the driver's blocks.
+            _ => Some((self.driver.container_of(array.address)?, array.bytes)),
+        })
+    }
+
     /// Adds what a heap scan has found to the blocks that are here.
     pub fn annotate(&mut self, scan: &HeapScan, sink: &mut Sink) {
         self.flush(sink);
         let track = &sink.history().tracks[self.track];
-        let journal = &mut self.writer;
         for array in &scan.arrays {
-            let block = (self.torch.as_ref().and_then(|torch| torch.cache.block_at(array.address)))
-                .or_else(|| self.xla.block_at(array.address))
-                .or_else(|| self.driver.block_at(array.address));
-            let Some(block) = block else { continue };
+            let Some(block) = self.block_at(array.address) else { continue };
+            let journal = &mut self.writer;
             let known = track.annotation(block.id).cloned().unwrap_or_default();
             let is_garbage = !array.garbage.is_empty();
             let holder = if is_garbage { &array.garbage } else { &array.held };
@@ -232,7 +270,7 @@ impl DeviceTrack {
                 ..known
             };
             if annotation != known {
-                journal.annotate(block, annotation);
+                journal.annotate(&block, annotation);
             }
         }
     }

@@ -75,12 +75,17 @@ impl DeviceTracks {
         ordinal.or_else(|| self.named_by(call)).or(self.current).unwrap_or(0)
     }
 
+    /// Returns the device of the latest call, or else the first.
+    pub fn current(&mut self, sink: &mut Sink) -> &mut DeviceTrack {
+        let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
+        self.open(key, sink)
+    }
+
     /// Makes a device current and moves its clock to `time`. Without an ordinal it takes the
     /// current device, or else the first track.
     fn select(&mut self, ordinal: Option<u16>, time: Time, sink: &mut Sink) -> &mut DeviceTrack {
         self.current = ordinal.or(self.current);
-        let key = self.current.or_else(|| *self.by_ordinal.keys().next()?);
-        let device = self.open(key, sink);
+        let device = self.current(sink);
         device.move_to(time, sink);
         if ordinal.is_some() {
             device.samples.identity.note_context();
@@ -130,6 +135,7 @@ impl DeviceTracks {
             // These are taken in as they arrive.
             Message::Note(_)
             | Message::Error(_)
+            | Message::Variables(_)
             | Message::TorchStarts { .. }
             | Message::XlaStarts { .. } => {}
         }

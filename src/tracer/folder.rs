@@ -28,6 +28,7 @@ const HOOK: &[(&str, &str)] = with_texts![
     "channel.py",
     "collector.py",
     "cupy_hook.py",
+    "debugging.py",
     "errors.py",
     "frames.py",
     "imports.py",

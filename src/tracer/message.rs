@@ -7,6 +7,8 @@ use gpumem_formats::torch::TraceAction;
 use gpumem_formats::{PlannedValue, TextFrame};
 use serde::{Deserialize, Deserializer};
 
+use super::variables::VariableScan;
+
 /// One message from the hook, our Python code in the traced program. The variants' names in snake
 /// case are the kinds that it sends.
 #[derive(Deserialize)]
@@ -36,6 +38,7 @@ pub enum Message {
     },
     Error(PythonException),
     Arrays(HeapScan),
+    Variables(VariableScan),
     /// Python is about to free everything.
     End,
 }
@@ -47,6 +50,7 @@ impl Message {
         match &mut message {
             Self::Error(exception) => exception.plans = rest[1..].into(),
             Self::Arrays(scan) => scan.arrays = serde_json::from_slice(rest).ok()?,
+            Self::Variables(scan) => scan.arrays = serde_json::from_slice(rest).ok()?,
             _ => {}
         }
         Some(message)

@@ -5,9 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpumem_core::model::{
-    Bytes, Coverage, GpuInventory, ProcessEnd, ProcessExit, Reading, Time, TrackInfo, TrackSource,
+    Bytes, Coverage, GpuInventory, OriginId, ProcessEnd, ProcessExit, Reading, Time, TrackInfo,
+    TrackSource, VariableList,
 };
 use gpumem_driver::observe::{HostMonitor, NvmlThread, ProcessStats, process};
+use gpumem_protocol::debug::{Pause, PauseKind};
 use gpumem_protocol::record::{self, Decoded, op};
 use gpumem_protocol::ring::Ring;
 
@@ -21,6 +23,7 @@ use super::mapped_ring::MappedRing;
 use super::message::Message;
 use super::queue::{DelayQueue, QueuedReport};
 use super::sink::Sink;
+use super::variables::VariableScan;
 
 const CUPTI_SUCCESS: u64 = 0;
 const NO_HOOK: &str = "Tensors were not traced: the Python hook did not load (python -I, -E or -S, \
@@ -52,6 +55,7 @@ pub struct TracedProcess {
     /// The process has loaded a framework without the hook. That matters only once it allocates,
     /// which the workers of torch.compile never do.
     lacks_hook: bool,
+    variables: Option<VariableScan>,
 }
 
 /// Reads the rank that a launcher has left in a process's environment. The outer `None` means that
@@ -87,6 +91,7 @@ impl TracedProcess {
             devices: DeviceTracks::new(info, sink),
             owes_history: false,
             lacks_hook: false,
+            variables: None,
         }
     }
 
@@ -207,6 +212,10 @@ impl TracedProcess {
         let time = call.time();
         match message {
             Message::Note(note) => return self.note(&note),
+            Message::Variables(scan) => {
+                self.variables = Some(scan);
+                return;
+            }
             Message::TorchFailure(reported) => {
                 return self.queue.push_torch_failure(time, reported);
             }
@@ -346,6 +355,43 @@ impl TracedProcess {
             device.settle(reached, sink);
             device.flush(sink);
         }
+    }
+
+    /// Turns what a paused process has reported into events, and returns whether none is held back.
+    /// `None` means that another of its threads is still writing an earlier record.
+    pub fn catch_up_with(
+        &mut self,
+        pause: Pause,
+        nvml: &mut NvmlThread,
+        sink: &mut Sink,
+    ) -> Option<bool> {
+        self.read_ring(nvml, sink);
+        self.ring()?.is_read_up_to(pause.head).then_some(())?;
+        let now = clock::now();
+        while let Some((time, item)) = self.queue.pop_early(now) {
+            self.devices.apply(time, item, sink);
+        }
+        self.release(Some(now).filter(|_| pause.kind != PauseKind::AtOom), sink);
+        Some(self.queue.first_time().is_none())
+    }
+
+    pub fn tracks(&self) -> impl Iterator<Item = usize> {
+        self.devices.by_ordinal.values().map(|device| device.track)
+    }
+
+    /// Returns the track of the latest call.
+    pub fn current_track(&mut self, sink: &mut Sink) -> usize {
+        self.devices.current(sink).track
+    }
+
+    pub fn origin_of_stack(&mut self, stack: u64, sink: &mut Sink) -> OriginId {
+        self.devices.current(sink).origin_of_stack(stack, sink)
+    }
+
+    /// Returns the variables that the hook has sent for the request with this number.
+    pub fn take_variables(&mut self, number: u64, sink: &mut Sink) -> Option<VariableList> {
+        let scan = self.variables.take().filter(|scan| scan.number == number)?;
+        Some(self.devices.current(sink).list_variables(&scan, sink))
     }
 
     /// The kernel counts its kills, but does not tell an ordinary user whom it killed.

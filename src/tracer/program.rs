@@ -24,6 +24,8 @@ pub struct Program {
     stop: Option<i32>,
     /// A signal has arrived that would have ended the program if it had no handler.
     pub was_signalled: bool,
+    /// Such a signal has come since this was last cleared.
+    pub has_new_signal: bool,
 }
 
 pub fn command_for(words: &[OsString], environment: EnvironmentChanges) -> io::Result<Command> {
@@ -56,7 +58,14 @@ impl Program {
         let mut signals = SignalCollector::new()?;
         let child = command.spawn()?;
         signals.start_probe(words);
-        Ok(Self { child, terminal, signals, stop: None, was_signalled: false })
+        Ok(Self {
+            child,
+            terminal,
+            signals,
+            stop: None,
+            was_signalled: false,
+            has_new_signal: false,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -87,6 +96,7 @@ impl Program {
                 arrival.sent.send_to(pid);
             }
             self.was_signalled |= arrival.sent.is_fatal();
+            self.has_new_signal |= arrival.sent.is_fatal();
             match arrival.sent.number {
                 libc::SIGCONT => self.stop = None,
                 number if STOPS.iter().any(|&stop| stop as i32 == number) => {

@@ -130,7 +130,8 @@ impl DelayQueue {
                             && last.address() == call.address()
                     })
                 };
-                self.items.pop_back_if(is_its_request);
+                let request = self.items.pop_back_if(is_its_request);
+                call.0.stack = request.and_then(|(_, it)| Some(it.call()?.stack)).unwrap_or(0);
             }
             _ => {}
         }
@@ -247,12 +248,22 @@ impl DelayQueue {
     /// Takes the first item once it has waited long enough. An OOM that has to wait holds back all
     /// that follows. With no `now`, nothing more is awaited.
     pub fn pop(&mut self, now: Option<Time>) -> Option<(Time, QueuedReport)> {
+        self.pop_after(now, MINIMUM_DELAY)
+    }
+
+    /// Works like `pop` for a process that is paused, which has nothing to add about its last calls.
+    pub fn pop_early(&mut self, now: Time) -> Option<(Time, QueuedReport)> {
+        let is_probe = self.items.front()?.1.call().is_some_and(Call::is_probe);
+        self.pop_after(Some(now).filter(|_| !is_probe), Duration::ZERO)
+    }
+
+    fn pop_after(&mut self, now: Option<Time>, delay: Duration) -> Option<(Time, QueuedReport)> {
         let (time, first) = self.items.front()?;
         let waited = match now.filter(|_| self.items.len() <= MOST_HELD) {
             Some(now) => now.max(*time) - *time,
             None => Duration::MAX,
         };
-        if waited < MINIMUM_DELAY {
+        if waited < delay {
             return None;
         }
         let resolution = match first {

@@ -9,7 +9,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 
-use gpumem_core::model::{Record, RecordEntry, TrackInfo};
+use gpumem_analysis::debug::DebugRequest;
+use gpumem_core::model::{ProgramStop, Record, RecordEntry, TrackInfo};
 use gpumem_core::store::History;
 use gpumem_core::store::recording::Writer;
 use serde::{Deserialize, Serialize};
@@ -29,13 +30,14 @@ const LEFT_OUT: &[u8] =
 const FELL_BEHIND: &str =
     "The screen was stopped for too long, so its trace ends early. A recording has all of it.";
 
-/// A request from the screen to the tracer's process: keys to type, a resize or a signal. It is
-/// sent as one line of JSON.
+/// A request from the screen to the tracer's process: keys to type, a resize, a signal, or a
+/// command of the debugger. It is sent as one line of JSON.
 #[derive(Serialize, Deserialize)]
 pub enum ScreenRequest {
     Type(Vec<u8>),
     Resize(TerminalSize),
     Signal(RawSignal),
+    Debug(DebugRequest),
 }
 
 /// A writer to standard output that never blocks, because a background thread does the writing.
@@ -115,6 +117,14 @@ impl ScreenConnection {
         }
     }
 
+    pub fn show_stop(&mut self, stop: Option<&ProgramStop>) {
+        self.write(&[Record { track: 0, entry: RecordEntry::Stop(stop.cloned().map(Box::new)) }]);
+    }
+
+    pub fn has_fallen_behind(&self) -> bool {
+        self.has_fallen_behind
+    }
+
     pub fn keep_output(&mut self, written: &[u8]) {
         if self.output.len() > 2 * KEPT_OUTPUT {
             self.output.splice(..self.output.len() - KEPT_OUTPUT, LEFT_OUT.iter().copied());
@@ -143,7 +153,11 @@ impl ScreenConnection {
     }
 
     /// Returns whether the screen is still there.
-    pub fn pass_controls(&mut self, program: &mut Program) -> bool {
+    pub fn pass_controls(
+        &mut self,
+        program: &mut Program,
+        mut debug: impl FnMut(DebugRequest),
+    ) -> bool {
         loop {
             let terminal = program.terminal.iter_mut();
             match self.controls.try_recv() {
@@ -152,6 +166,7 @@ impl ScreenConnection {
                     terminal.for_each(|it| it.resize(terminal_size))
                 }
                 Ok(ScreenRequest::Signal(sent)) => program.relay(sent),
+                Ok(ScreenRequest::Debug(request)) => debug(request),
                 Err(TryRecvError::Empty) => return true,
                 Err(TryRecvError::Disconnected) => return false,
             }

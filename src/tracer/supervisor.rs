@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fs, io};
 
+use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{GpuInventory, ProcessEnd, Record, Time};
 use gpumem_core::store::History;
 use gpumem_driver::observe::{self, HostMonitor, NvmlThread, process};
@@ -16,6 +17,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::clock;
+use super::debugger::{DebuggerLock, LiveDebugger};
 use super::environment::is_injection_taken;
 use super::folder::RunFolder;
 use super::mapped_ring::MappedRing;
@@ -55,10 +57,17 @@ pub struct Supervisor {
     looked_at: Time,
     kills_before: Option<u64>,
     was_traced: bool,
+    pub debugger: LiveDebugger,
 }
 
 impl Supervisor {
-    pub fn new(folder: io::Result<RunFolder>, root: u32, interval: Duration) -> Self {
+    /// With a `lock`, the program stops before its first allocation.
+    pub fn new(
+        folder: io::Result<RunFolder>,
+        root: u32,
+        interval: Duration,
+        lock: Option<DebuggerLock>,
+    ) -> Self {
         let mut host = HostMonitor::default();
         let mut sink = Sink::default();
         let path = folder.as_ref().map_or(Path::new(""), RunFolder::path);
@@ -71,6 +80,7 @@ impl Supervisor {
             Ok(_) => {}
         }
         Self {
+            debugger: LiveDebugger::new(path, lock),
             folder: folder.ok(),
             root,
             processes: BTreeMap::from([(root, first)]),
@@ -185,6 +195,14 @@ impl Supervisor {
             self.was_traced |= process.has_reported();
         }
         calls
+    }
+
+    pub fn answer_pauses(&mut self) {
+        self.debugger.poll(&mut self.processes, &mut self.nvml, &mut self.sink);
+    }
+
+    pub fn debug(&mut self, request: DebugRequest) {
+        self.debugger.handle(request, &self.processes, &self.sink);
     }
 
     /// Turns all that has been reported into events, without waiting for more.

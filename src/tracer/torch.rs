@@ -21,7 +21,7 @@ pub struct TorchCache {
 
 fn entry_of(journal: &mut TrackWriter, call: &Call, action: TraceAction) -> TraceEntry {
     let is_free = matches!(action, TraceAction::FreeRequested | TraceAction::FreeCompleted);
-    let origin = if is_free { Default::default() } else { journal.origin_of(call) };
+    let origin = if is_free { journal.origin_of_free(call) } else { journal.origin_of(call) };
     let (first, second) = call.private_pool();
     let stream = journal.stream(call.stream());
     TraceEntry { action, extent: call.extent(), stream, origin, pool: PoolId(first, second) }

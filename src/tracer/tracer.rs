@@ -5,20 +5,25 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use gpumem_core::model::Record;
+use gpumem_analysis::debug::DebugRequest;
+use gpumem_core::model::{ProgramStop, Record};
 use gpumem_core::store::History;
 
+use super::debugger::DebuggerLock;
 use super::environment;
 use super::folder::RunFolder;
 use super::program::Program;
 use super::screen_connection::ScreenConnection;
 use super::signals::InheritedSignals;
+use super::sources::{SourceRecorder, SourceRecording};
 use super::supervisor::Supervisor;
 use super::terminal::{Terminal, TerminalSize};
 
 /// The loop sleeps this long after a round that finds little. It is short enough that typing to the
 /// program feels direct.
 pub const PAUSE: Duration = Duration::from_millis(10);
+/// While a process may pause for the debugger at any moment, the loop sleeps only this long.
+const ALERT_PAUSE: Duration = Duration::from_micros(50);
 /// The GPU's figures at an OOM come from the samples before it, so those must be recent.
 pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 /// After SIGTERM a scheduler soon sends SIGKILL, so the report cannot wait for a program that
@@ -35,6 +40,9 @@ pub struct TraceOptions<'a> {
     pub interval: Duration,
     /// If a screen follows our standard output, the program gets its own terminal of this size.
     pub terminal_size: Option<TerminalSize>,
+    /// The program waits for the debugger before its first allocation.
+    pub stops_at_entry: bool,
+    pub sources: SourceRecording,
 }
 
 /// Receives a trace's records and its report, apart from what goes to the screen.
@@ -45,6 +53,10 @@ pub trait TraceOutput {
     /// This is called only without a screen: at the end, and before that too if the program
     /// outlasts a SIGTERM.
     fn report(&mut self, history: &History);
+    /// This is called in each round while the program is stopped and there is no screen.
+    fn debug(&mut self, history: &History, stop: &ProgramStop) -> Option<DebugRequest>;
+    /// This is called once the program has ended, before the report.
+    fn finish_debugging(&mut self, history: &History);
 }
 
 /// Runs one program under a `Supervisor`, and passes its trace, output and signals to where they
@@ -55,6 +67,7 @@ pub struct Tracer {
     /// This becomes `None` once the screen is gone.
     viewer: Option<ScreenConnection>,
     has_screen: bool,
+    sources: Option<SourceRecorder>,
 }
 
 impl Tracer {
@@ -68,11 +81,14 @@ impl Tracer {
                 environment::changes(folder, options.words, options.with_cupti, options.with_python)
             })
             .unwrap_or_default();
+        let lock = folder.as_ref().ok().filter(|_| options.stops_at_entry);
+        let lock = lock.and_then(|folder| DebuggerLock::take(folder.path()));
         let program = Program::start(options.words, environment, options.terminal_size, inherited)?;
         let viewer = if has_screen { ScreenConnection::new().ok() } else { None };
         let interval = options.interval.min(LONGEST_INTERVAL);
-        let supervisor = Supervisor::new(folder, program.pid(), interval);
-        Ok(Self { program, supervisor, viewer, has_screen })
+        let supervisor = Supervisor::new(folder, program.pid(), interval, lock);
+        let sources = SourceRecorder::start(options.sources);
+        Ok(Self { program, supervisor, viewer, has_screen, sources })
     }
 
     /// Returns when the program has ended, with the private folder removed.
@@ -81,23 +97,41 @@ impl Tracer {
         loop {
             let is_busy = self.supervisor.poll();
             let status = self.program.status()?;
-            let timeout = if is_busy || status.is_some() { Duration::ZERO } else { PAUSE };
-            let written = self.program.output(timeout);
+            let is_alert = self.supervisor.debugger.is_alert();
+            if is_alert {
+                std::thread::sleep(ALERT_PAUSE);
+            }
+            let is_urgent = is_busy || is_alert || status.is_some();
+            let written = self.program.output(if is_urgent { Duration::ZERO } else { PAUSE });
             if self.program.pass_signals_on() {
                 terminated_at.get_or_insert_with(Instant::now);
+            }
+            // A stopped program could not run its handler.
+            if std::mem::take(&mut self.program.has_new_signal) {
+                self.supervisor.debug(DebugRequest::Release);
             }
             let lingers = terminated_at.take_if(|since| since.elapsed() > GRACE).is_some();
             match status {
                 Some(status) => self.supervisor.finish(status, self.program.was_signalled),
                 None if lingers => self.supervisor.catch_up(),
-                None => {}
+                None => self.supervisor.answer_pauses(),
             }
-            let records = self.supervisor.take_records();
+            let mut records = self.supervisor.take_records();
+            if let Some(sources) = &mut self.sources {
+                sources.add_to(&mut records, self.supervisor.history(), status.is_some());
+            }
             output.record(&records);
             if status.is_some() {
                 output.close();
             }
             self.show(&records, &written, status);
+            if status.is_some() {
+                output.finish_debugging(self.supervisor.history());
+            } else if let Some(stop) = self.supervisor.debugger.stop().filter(|_| !self.has_screen)
+                && let Some(request) = output.debug(self.supervisor.history(), stop)
+            {
+                self.supervisor.debug(request);
+            }
             if !self.has_screen && (lingers || status.is_some()) {
                 output.report(self.supervisor.history());
             }
@@ -109,11 +143,20 @@ impl Tracer {
     }
 
     fn show(&mut self, records: &[Record], written: &[u8], status: Option<ExitStatus>) {
+        let supervisor = &mut self.supervisor;
+        // No program may wait for a screen that cannot show it.
+        let is_blind = self.viewer.as_ref().is_none_or(ScreenConnection::has_fallen_behind);
+        if self.has_screen && is_blind && !supervisor.debugger.is_free() {
+            supervisor.debug(DebugRequest::Release);
+        }
         let Some(viewer) = &mut self.viewer else { return };
-        viewer.show_trace(records, self.supervisor.history());
+        viewer.show_trace(records, supervisor.history());
+        if supervisor.debugger.take_news() {
+            viewer.show_stop(supervisor.debugger.stop());
+        }
         viewer.keep_output(written);
         viewer.show_program(status);
-        if !viewer.pass_controls(&mut self.program) {
+        if !viewer.pass_controls(&mut self.program, |request| supervisor.debug(request)) {
             self.viewer = None;
         }
     }
@@ -130,7 +173,7 @@ impl Tracer {
             let mut written = program.output(PAUSE);
             if let Some(screen) = &mut viewer {
                 screen.keep_output(&written);
-                if screen.pass_controls(&mut program) {
+                if screen.pass_controls(&mut program, drop) {
                     continue;
                 }
                 written = screen.take_output();

@@ -53,11 +53,20 @@ impl TrackWriter {
     }
 
     pub fn origin_of(&mut self, call: &Call) -> OriginId {
-        *self.origins.entry((call.function_name(), call.stack)).or_insert_with(|| {
-            let raw = self.process.borrow_mut().keys.frames(call.stack);
+        self.origin_of_stack(call.function_name(), call.stack)
+    }
+
+    /// Most frees have no stack, and then no origin either.
+    pub fn origin_of_free(&mut self, call: &Call) -> OriginId {
+        if call.stack == 0 { OriginId::default() } else { self.origin_of(call) }
+    }
+
+    pub fn origin_of_stack(&mut self, function: &'static str, stack: u64) -> OriginId {
+        *self.origins.entry((function, stack)).or_insert_with(|| {
+            let raw = self.process.borrow_mut().keys.frames(stack);
             let frames = raw.iter().map(|(language, raw)| frame(&mut self.journal, *language, raw));
             let frames = frames.collect();
-            self.journal.origin(call.function_name(), frames)
+            self.journal.origin(function, frames)
         })
     }
 

@@ -97,9 +97,10 @@ impl Output {
                 (None, Some(new)) => {
                     ids.insert(new.address, self.add(*new)?);
                 }
-                (Some(old), None) => {
-                    self.event(Change::Remove(ids.remove(&old.address).unwrap_or(old.id)))?
-                }
+                (Some(old), None) => self.event(Change::Remove(
+                    ids.remove(&old.address).unwrap_or(old.id),
+                    Default::default(),
+                ))?,
                 _ => self.event(event.change.clone())?,
             }
         }
@@ -167,7 +168,7 @@ fn main() -> Result<()> {
         if until < events / 2 {
             let spike = plain(GIB, GIB * if is_odd { 6 } else { 4 });
             let spike = output.add(Object { pool: newest.pool, origin: newest.origin, ..spike })?;
-            output.event(Change::Remove(spike))?;
+            output.event(Change::Remove(spike, Default::default()))?;
         }
     }
     let oom = Oom {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use gpumem_core::model::{
     Address, AllocatorState, Annotation, Bytes, Change, Event, Extent, Framework, Object, ObjectId,
-    ObjectKind, Oom, Pool, PoolKind, Reading, Record, RecordEntry, RequestedResource, Sample,
-    Symbol, Time, TrackInfo,
+    ObjectKind, Oom, OriginId, Pool, PoolKind, Reading, Record, RecordEntry, RequestedResource,
+    Sample, Symbol, Time, TrackInfo,
 };
 use gpumem_core::store::History;
 
@@ -99,7 +99,7 @@ impl PredictedHistoryWriter<'_> {
         let now: BTreeMap<_, _> = holdings.map(|(kind, it)| (key(kind, it), it)).collect();
         let gone: Vec<_> = self.segments.extract_if(.., |key, _| !now.contains_key(key)).collect();
         for (_, holding) in gone.into_iter().rev() {
-            self.event(Change::Remove(holding.id));
+            self.event(Change::Remove(holding.id, OriginId::default()));
         }
         for (key @ (_, is_segment), extent) in now {
             let object = match (self.segments.get(&key).copied(), is_segment) {
@@ -170,7 +170,7 @@ impl PredictedHistoryWriter<'_> {
                 }
             }
             ReplayRequest::Free { slot } if let Some(id) = self.blocks[slot as usize] => {
-                self.event(Change::Remove(id));
+                self.event(Change::Remove(id, OriginId::default()));
             }
             _ => {}
         }

@@ -54,6 +54,7 @@ pub use lifetimes::{BlockLifetime, lifetimes};
 pub use other_processes::{
     OtherProcess, other_processes, other_processes_as_owners, simulated_gpu,
 };
+pub(crate) use owner::Owner;
 pub use owner::{Grouping, OwnerKey};
 pub use queues::{PendingWork, StreamQueue, queues};
 pub use reservations::reservations;

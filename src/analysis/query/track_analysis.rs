@@ -7,10 +7,11 @@ use gpumem_core::model::{
     EventId, LoopStage, Object, ObjectKind, OriginId, Phase, PoolKind, Role, Symbol,
 };
 use gpumem_core::store::{LiveObject, Revision, Track};
+use itertools::Itertools;
 
 use super::frames::{autograd_node, has_stack};
 use super::site::{Site, SiteWithCaller};
-use super::training::{NoRolesReason, RoleEvidence, TrainingAnalysis};
+use super::training::{NoRolesReason, RoleEvidence, StackClue, TrainingAnalysis};
 
 /// A live track is analysed again once it has grown by one part in this many, so that the work
 /// stays proportional to the events. Until then, a new block is classified like earlier ones from
@@ -58,6 +59,26 @@ impl TrackAnalysis {
     pub fn is_outdated(&self, track: &Track) -> bool {
         self.fingerprint != fingerprint(track)
             || track.end().0.abs_diff(self.end.0) * GROWTH_BEFORE_RENEWAL > self.work
+    }
+
+    /// Returns whether the track has events that this has not seen.
+    pub fn lags(&self, track: &Track) -> bool {
+        self.end < track.end()
+    }
+
+    /// Returns whether a phase may have begun among the allocations in `ids`. One can only where
+    /// the stacks pass from one kind of code to another.
+    pub fn may_begin_stage(track: &Track, ids: Range<EventId>) -> bool {
+        let blocks = |ids| track.births(ids).filter(|it| it.object.kind == ObjectKind::Block);
+        let last = blocks(EventId::FIRST..ids.start).next_back();
+        let origins = last.into_iter().chain(blocks(ids)).map(|it| it.object.origin).unique();
+        let mut evidence = origins.map(|it| StackClue::of(&track.names, it).phase_evidence());
+        last.is_none() || !evidence.all_equal()
+    }
+
+    /// Returns whether a phase may have begun since the track was analysed.
+    pub fn may_lack_stage(&self, track: &Track) -> bool {
+        self.lags(track) && Self::may_begin_stage(track, self.end..track.end())
     }
 
     pub fn why_no_roles(&self) -> Option<NoRolesReason> {
@@ -142,6 +163,15 @@ impl TrackAnalysis {
         }
         let stated = stated_operation(track, block.object);
         Some(Site::Backward(stated.or_else(|| autograd_node(&track.names, block.object.origin))))
+    }
+
+    /// Returns the stack that started the backward pass, if the event at `id` lies in one.
+    pub fn backward_origin(&self, id: EventId) -> Option<OriginId> {
+        self.training
+            .as_ref()
+            .ok()?
+            .first_origin_of_stage(id)
+            .filter(|_| self.is_in_backward_pass(id))
     }
 
     /// The line that started the backward pass in which the event at `id` lies.

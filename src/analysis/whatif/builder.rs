@@ -369,7 +369,7 @@ impl<'a> WorkloadBuilder<'a> {
         let track = self.track;
         for (id, event) in track.events(events) {
             match &event.change {
-                Change::Put(_) | Change::Remove(_) => {
+                Change::Put(_) | Change::Remove(..) => {
                     let (old, new) = track.versions(id);
                     self.change_object(id, old, new);
                 }

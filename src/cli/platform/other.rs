@@ -7,14 +7,20 @@ use gpumem_analysis::fit::ProgramRunner;
 use gpumem_driver::doctor::TracerFacts;
 
 use crate::cli::args::{FitArgs, RunArgs};
+use crate::cli::debug::DebugClient;
 use crate::cli::output::Output;
 
 pub fn run_helper_process(_name: &str, _pid: &str) -> Option<u8> {
     None
 }
 
-pub fn trace(_: &RunArgs, _pane: Option<(u16, u16)>, _: &mut Output) -> Result<ExitCode> {
-    bail!("`run` needs Linux; record there, or under WSL2, and open the recording here")
+pub fn trace(
+    _: &RunArgs,
+    _: Option<DebugClient>,
+    _pane: Option<(u16, u16)>,
+    _: &mut Output,
+) -> Result<ExitCode> {
+    bail!("running a program needs Linux; record there, or under WSL2, and open the recording here")
 }
 
 pub fn fit_runner(_: &FitArgs) -> Result<Box<dyn ProgramRunner + '_>> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, EnumIter};
 
-use super::Symbol;
+use super::{OriginId, Symbol};
 
 /// What a block is for in training or inference. The variants are in the order in which charts
 /// stack them, with the steadiest at the bottom.
@@ -46,6 +46,8 @@ pub struct Annotation {
     pub dtype: Symbol,
     /// The operation or autograd node that allocated the block.
     pub operation: Symbol,
+    /// For a block of the backward pass, the stack of the forward operation that made its node.
+    pub forward: OriginId,
     /// What keeps the block alive, such as "a reference cycle".
     pub held_because: Symbol,
     /// The expression by which the program refers to the block, such as `history[3]`.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Address, Bytes, Object, ObjectId, Oom, PageSummary, Pool, Reading, Symbol, Time};
+use super::{
+    Address, Bytes, Object, ObjectId, Oom, OriginId, PageSummary, Pool, Reading, Symbol, Time,
+};
 
 /// One timestamped change, such as an allocation, a free or an OOM. The `Track` that holds it gives
 /// its process and device, and whether it was simulated.
@@ -20,7 +22,8 @@ pub struct Event {
 pub enum Change {
     /// A new object, or a new version of a live one.
     Put(Object),
-    Remove(ObjectId),
+    /// The end of an object, with the call that freed it if that was seen.
+    Remove(ObjectId, OriginId),
     /// A new pool, or a new description of a live one.
     Pool(Box<Pool>),
     PoolGone(Symbol),

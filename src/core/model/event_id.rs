@@ -2,13 +2,17 @@
 
 use std::ops::{Add, Sub};
 
+use serde::{Deserialize, Serialize};
+
 /// An event's sequence number, which never changes. As a position it means the state just before
 /// that event, so the range `a..b` holds the events that lead from the state at `a` to the state at
 /// `b`.
 ///
 /// A range may span millions of events that are not in memory, so it is not an iterator:
 /// `Track::events` gives those that are. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct EventId(pub u64);
 
 impl EventId {

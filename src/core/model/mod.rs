@@ -22,6 +22,8 @@ mod reading;
 mod record;
 mod report;
 mod size_parsing;
+mod source_file;
+mod stop;
 pub mod text;
 mod torch_settings;
 mod totals_range;
@@ -71,6 +73,8 @@ pub use report::{
     Retainer, RoleBytes, SummaryFigures,
 };
 pub use size_parsing::ParseSizeError;
+pub use source_file::RecordedSource;
+pub use stop::{ProgramStop, StopReason, Variable, VariableList};
 pub use torch_settings::{AllocConfError, TorchSettings};
 pub use totals_range::{PageSummary, TotalsRange};
 pub use track_info::{Provenance, TrackInfo, TrackSource};

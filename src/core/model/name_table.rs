@@ -1,5 +1,7 @@
 //! Interned strings and stacks, so that events stay small.
 
+use serde::{Deserialize, Serialize};
+
 use super::text;
 
 /// An interned string: an index into a `NameTable`. The default is the empty string.
@@ -8,7 +10,9 @@ pub struct Symbol(pub u32);
 
 /// The index of an `Origin` (an allocating call and its stack) in a `NameTable`. The default is an
 /// unknown origin.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct OriginId(pub u32);
 
 /// The index of a call stack in a `NameTable`. The default is the empty stack.

@@ -3,13 +3,13 @@
 use std::num::NonZeroU32;
 use std::ops::{Add, Sub};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Address, Bytes, Extent, OriginId, Symbol};
 
 /// Identifies an allocation or other `Object` of one process on one GPU. An address cannot do that,
 /// because addresses are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectId(pub NonZeroU32);
 
 /// The kind of memory or CUDA resource that an `Object` stands for.

@@ -1,8 +1,8 @@
 //! The stream of records that every source writes, and from which a history is built.
 
 use super::{
-    Annotation, Event, GpuInventory, ObjectId, Origin, PoolKind, ProcessExit, Sample, StackNode,
-    Symbol, Totals, TrackInfo,
+    Annotation, Event, GpuInventory, ObjectId, Origin, PoolKind, ProcessExit, ProgramStop,
+    RecordedSource, Sample, StackNode, Symbol, Totals, TrackInfo,
 };
 
 /// One message that a source of data sends and a recording stores, with the number of the `Track`
@@ -25,6 +25,8 @@ pub enum RecordEntry {
     Stack(StackNode),
     /// Defines the track's next origin.
     Origin(Origin),
+    /// Describes a file that the track's stacks name.
+    Source(Box<RecordedSource>),
     Event(Event),
     /// All that is known about an object so far. It replaces any earlier annotation of it.
     Annotation(ObjectId, Box<Annotation>),
@@ -38,6 +40,8 @@ pub enum RecordEntry {
     Output(Vec<u8>),
     /// A traced program ended.
     Exit(ProcessExit),
+    /// A traced program waits for the debugger, or with `None` runs on.
+    Stop(Option<Box<ProgramStop>>),
 }
 
 /// The cumulative counters of one process on one GPU, such as lost events, which cannot be

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::track::Track;
-use crate::model::{Change, Event, FastMap, Time};
+use crate::model::{Change, Event, FastMap, OriginId, Time};
 
 impl Track {
     /// Returns the latest `Put` or `Pool` of everything alive after this many slots, oldest first.
@@ -51,7 +51,7 @@ impl Track {
         }
         let mut objects = Vec::from_iter(objects);
         objects.sort_unstable_by_key(|&(_, born)| Reverse(born));
-        let removals = objects.into_iter().map(|(id, _)| Change::Remove(id));
+        let removals = objects.into_iter().map(|(id, _)| Change::Remove(id, OriginId::default()));
         removals.chain(pools.into_iter().map(Change::PoolGone)).collect()
     }
 }

@@ -44,6 +44,7 @@ impl Track {
         self.gaps = old.gaps;
         self.info = old.info;
         self.names = old.names;
+        self.sources = old.sources;
         self.running = old.running;
         self.samples = old.samples;
         self.viewed = old.viewed;

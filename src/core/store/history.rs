@@ -4,7 +4,7 @@ use std::io;
 
 use super::series::push_inventory;
 use super::track::Track;
-use crate::model::{GpuInventory, Record, RecordEntry, Time};
+use crate::model::{GpuInventory, Record, RecordEntry, Time, text};
 
 /// All the data of a session or a file: a `Track` of events for each process on each GPU, and
 /// NVML's samples of those GPUs.
@@ -83,6 +83,9 @@ impl History {
                 track.restore(&counts);
             }
             (RecordEntry::Origin(origin), Some(track)) => track.names.add_origin(origin),
+            (RecordEntry::Source(source), Some(track)) => {
+                track.sources.insert(text::clean(&source.path).into(), *source);
+            }
             (RecordEntry::Sample(sample), Some(track)) => track.push_sample(*sample),
             (RecordEntry::Inventory(inventory), _) => {
                 push_inventory(&mut self.inventories, *inventory)
@@ -123,6 +126,12 @@ impl History {
         }
     }
 
+    /// Returns the stored text of the source file with this checksum, from whichever track has it.
+    pub fn source_text(&self, path: &str, checksum: u64) -> Option<&str> {
+        let versions = self.tracks.iter().filter_map(|track| track.sources.get(path));
+        versions.filter(|it| it.checksum == Some(checksum)).find_map(|it| it.text.as_deref())
+    }
+
     /// Returns the GPU inventories in order of time. Each is valid until the next.
     pub fn inventories(&self) -> &[GpuInventory] {
         &self.inventories
@@ -149,6 +158,7 @@ impl History {
                 .chain(track.names.symbols().iter().cloned().map(RecordEntry::Symbol))
                 .chain(track.names.stacks().iter().copied().map(RecordEntry::Stack))
                 .chain(track.names.origins().iter().copied().map(RecordEntry::Origin))
+                .chain(track.sources.values().map(|it| RecordEntry::Source(it.clone().into())))
                 .chain(track.slots.iter().cloned().map(RecordEntry::Event))
                 .chain(evicted)
                 .chain(annotations)

@@ -153,7 +153,13 @@ impl Journal {
 
     #[inline]
     pub fn remove(&mut self, object: &Object) {
-        self.event(Change::Remove(object.id));
+        self.free(object, OriginId::default());
+    }
+
+    /// Removes an object whose free was seen, with the call and stack that freed it.
+    #[inline]
+    pub fn free(&mut self, object: &Object, origin: OriginId) {
+        self.event(Change::Remove(object.id, origin));
     }
 
     /// Replaces what is known about a live object.

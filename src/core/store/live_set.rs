@@ -89,7 +89,7 @@ impl LiveSet {
                 versions.latest = slot;
                 return (before.first != slot).then_some(before);
             }
-            Change::Remove(id) => return self.objects.remove(id),
+            Change::Remove(id, _) => return self.objects.remove(id),
             Change::Pool(pool) => {
                 self.pools.insert(pool.name, slot);
             }

@@ -90,7 +90,7 @@ fn seeking_spans_and_peaks_agree_with_a_plain_fold() {
     for event in events_of(&track) {
         if let Change::Put(object) = event.change {
             sizes.insert(object.id, object.size);
-        } else if let Change::Remove(id) = event.change {
+        } else if let Change::Remove(id, _) = event.change {
             sizes.remove(&id);
         }
         used.push(sizes.values().copied().sum());

@@ -18,8 +18,8 @@ use super::pages::PageTable;
 use super::running_totals::{PoolTotals, RunningTotals};
 use super::unknown_ranges::UnknownRanges;
 use crate::model::{
-    Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, Sample, Symbol,
-    Time, TotalsRange, TrackCounters, TrackInfo,
+    Annotation, Change, Event, EventId, NameTable, Object, ObjectId, PoolKind, RecordedSource,
+    Sample, Symbol, Time, TotalsRange, TrackCounters, TrackInfo,
 };
 
 const NO_LINK: u32 = u32::MAX;
@@ -73,6 +73,8 @@ pub struct StoredAt {
 pub struct Track {
     pub info: TrackInfo,
     pub names: NameTable,
+    /// The key is the file's path as `names` has it.
+    pub sources: BTreeMap<String, RecordedSource>,
     /// The resident events, and what stands for the evicted ones. `pages` gives their ids.
     pub(super) slots: Vec<Event>,
     /// For each slot, a link to another. An object's first slot links forward to its removal, and
@@ -142,7 +144,7 @@ impl Track {
             self.revision = Revision::fresh();
         }
         match &event.change {
-            Change::Remove(_) => {
+            Change::Remove(..) => {
                 if let Some(versions) = replaced {
                     self.links[versions.first as usize] = slot as u32;
                 }

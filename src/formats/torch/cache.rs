@@ -5,9 +5,9 @@ mod reconcile;
 mod unmapped;
 
 use gpumem_core::model::{
-    Address, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, Change, Extent, Framework,
-    Object, ObjectId, ObjectKind, ObjectState, Oom, OomCircumstances, OriginId, Pool, PoolKind,
-    RequestedResource, Symbol, TorchSettings, holes, text,
+    Address, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, Change, Extent, FastMap,
+    Framework, Object, ObjectId, ObjectKind, ObjectState, Oom, OomCircumstances, OriginId, Pool,
+    PoolKind, RequestedResource, Symbol, TorchSettings, holes, text,
 };
 use gpumem_core::store::Journal;
 
@@ -36,6 +36,8 @@ pub struct TorchCacheMirror {
     /// The stack of the immediately preceding segment releases, if it is known to be the stack that
     /// caused them.
     releasing: Option<OriginId>,
+    /// The stack of each pending free. Its completion comes under some later request's.
+    pending_frees: FastMap<Address, OriginId>,
     /// Whether a release may carry the stack that allocated the segment. `empty_cache` does that
     /// unless PyTorch records every stack.
     pub(super) frees_have_alloc_stacks: bool,
@@ -127,9 +129,10 @@ impl TorchCacheMirror {
         match entry.action {
             TraceAction::Alloc => self.add_block(journal, entry, None),
             TraceAction::FreeRequested => {
+                self.pending_frees.insert(start, entry.origin);
                 self.blocks.update(journal, start, |block| block.state = ObjectState::Pending);
             }
-            TraceAction::FreeCompleted => self.remove_block(journal, start),
+            TraceAction::FreeCompleted => self.remove_block(journal, start, entry.origin),
             TraceAction::SegmentAlloc | TraceAction::SegmentMap => {
                 // If segments were just released under this request's stack, the allocator freed
                 // its cache and succeeded on retry.
@@ -197,18 +200,24 @@ impl TorchCacheMirror {
     }
 
     #[inline]
-    fn remove_block(&mut self, journal: &mut Journal, start: Address) {
+    fn remove_block(&mut self, journal: &mut Journal, start: Address, mut origin: OriginId) {
         if let Some(block) = self.blocks.remove(start) {
             self.idle.invalidate(block.extent());
-            journal.remove(&block);
+            if block.state == ObjectState::Pending {
+                origin = self.pending_frees.remove(&start).unwrap_or_default();
+            }
+            journal.free(
+                &block,
+                if self.frees_have_alloc_stacks { OriginId::default() } else { origin },
+            );
         }
     }
 
     fn remove_blocks(&mut self, journal: &mut Journal, extent: Extent) {
         let in_the_way = self.blocks.overlapping(extent);
-        self.remove_block(journal, extent.start);
+        self.remove_block(journal, extent.start, OriginId::default());
         for block in in_the_way {
-            self.remove_block(journal, block.address);
+            self.remove_block(journal, block.address, OriginId::default());
         }
     }
 

@@ -1,7 +1,9 @@
 //! The actions that keys and the mouse can request.
 
 use super::view::View;
+use gpumem_analysis::debug::Direction;
 use gpumem_core::model::EventId;
+use gpumem_formats::debug::MoveTarget;
 
 /// A user command that the key table or the mouse produces and `App` carries out. A signed argument
 /// is a distance or a direction.
@@ -54,6 +56,7 @@ pub enum UserAction {
     Reset,
     Lessons,
     Lesson(LessonAction),
+    Debug(DebugAction),
     /// Sends the keys that follow to the traced program.
     FocusProgram,
     Help,
@@ -101,6 +104,26 @@ pub enum FormKind {
     Transfer,
     SaveScript,
     SaveScreen,
+}
+
+/// A key's or a click's command to the debugger.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DebugAction {
+    Move(MoveTarget, Direction),
+    /// Continues, or stops a program that is running.
+    ContinueOrPause,
+    /// Moves this many frames towards the innermost.
+    Frame(isize),
+    SelectFrame(usize),
+    SelectLine(u32),
+    /// Opens the menu that sets and deletes breakpoints.
+    Breakpoints,
+    /// Opens the prompt for an event's number.
+    GoTo,
+    /// Hides more of the small events, and after the last size none.
+    HideSmall,
+    /// Switches a narrow screen between the variables and the timeline.
+    ToggleVariables,
 }
 
 /// A learner's command to the lesson player.

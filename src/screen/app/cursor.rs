@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use gpumem_analysis::debug::{event_number, position_of_number};
 use gpumem_analysis::diagnose;
 use gpumem_core::model::{EventId, Oom, Step, StepOutcome, Time};
 use gpumem_core::store::{History, LiveSet, Moment, Revision, Track};
@@ -41,12 +42,11 @@ pub struct Cursor {
     refreshed_for: Option<(TrackMoment, Revision)>,
 }
 
-/// The stop at a position, in a track that has no steps. What was there before the track began is
-/// not counted.
+/// The stop at a position, in a track that has no steps.
 pub(super) fn stop_of(track: &Track, position: EventId) -> usize {
     /// A file can claim any number of evicted events.
     const MOST_STOPS: u64 = u32::MAX as u64 * 256;
-    (position - track.detail_from(EventId::FIRST)).min(MOST_STOPS) as usize
+    event_number(track, position).min(MOST_STOPS) as usize
 }
 
 impl Cursor {
@@ -98,7 +98,7 @@ impl Cursor {
         self.held_at.map_or(end, |position| position.min(end))
     }
 
-    fn place(&self, history: &History) -> TrackMoment {
+    pub(super) fn place(&self, history: &History) -> TrackMoment {
         TrackMoment { track: self.track, position: self.position(history) }
     }
 
@@ -133,14 +133,15 @@ impl Cursor {
         later.or_else(|| track.first_failure()).map(|(id, _)| id + 1)
     }
 
-    /// Returns the events of the step or event that the cursor has just passed.
-    pub(super) fn latest_events(&self, history: &History) -> Range<EventId> {
+    /// Returns the events of the step or event that the cursor has just passed. At the end of a
+    /// track there is such an event only if the program `is_stopped` there.
+    pub(super) fn latest_events(&self, history: &History, is_stopped: bool) -> Range<EventId> {
         let position = self.position(history);
         if let Some(track) = self.track(history)
             && let Some(step @ 1..) = last_command(track, position)
         {
             track.step_events(step)
-        } else if !self.follows_end() && self.steps.is_empty() {
+        } else if (is_stopped || !self.follows_end()) && self.steps.is_empty() {
             position - 1..position
         } else {
             position..position
@@ -164,7 +165,7 @@ impl Cursor {
         match self.steps.get(stop) {
             Some(&step) => track.step_events(step).end,
             None if self.steps.is_empty() => {
-                (track.detail_from(EventId::FIRST) + stop as u64).min(track.end())
+                position_of_number(track, stop as u64).min(track.end())
             }
             None => track.end(),
         }

@@ -4,15 +4,18 @@
 use crossterm::event::KeyCode::{
     self, BackTab, Backspace, Char, End, Left, PageDown, PageUp, Right,
 };
+use gpumem_analysis::debug::Direction::{Backward, Forward};
+use gpumem_formats::debug::MoveTarget;
 use gpumem_sandbox::lessons::LessonPlayer;
 
 use super::action::UserAction::{
-    Back, CloseBranch, Compare, First, Focus, FocusProgram, Form, FreeSelected, Help, InvertTree,
-    JumpFitSize, Latest, Lesson, Lessons, Mark, Move, NextFailure, Open, Peak, Play, Prompt, Quit,
-    Regroup, Reset, Search, Select, SelectInMap, Sort, Step, StepFitSize, SwitchTrack, ToggleClock,
-    ToggleDisplay, Undo, ZoomIn, ZoomOut,
+    Back, CloseBranch, Compare, Debug, First, Focus, FocusProgram, Form, FreeSelected, Help,
+    InvertTree, JumpFitSize, Latest, Lesson, Lessons, Mark, Move, NextFailure, Open, Peak, Play,
+    Prompt, Quit, Regroup, Reset, Search, Select, SelectInMap, Sort, Step, StepFitSize,
+    SwitchTrack, ToggleClock, ToggleDisplay, Undo, ZoomIn, ZoomOut,
 };
-use super::action::{FormKind, LessonAction, UserAction};
+use super::action::{DebugAction, FormKind, LessonAction, UserAction};
+use super::debugger::ProgramState;
 use super::program_terminal::ProgramTerminal;
 use super::state::App;
 use super::view::{AppMode, View};
@@ -148,6 +151,28 @@ fn in_fit(app: &App) -> bool {
     app.view == View::WhatIf && app.fit.is_some()
 }
 
+fn stepping(app: &App) -> bool {
+    app.view == View::Step
+}
+
+fn is_stopped(app: &App) -> bool {
+    app.debugger.stop().is_some()
+}
+
+fn can_pause(app: &App) -> bool {
+    let is_running = app.program.as_ref().is_some_and(ProgramTerminal::is_running);
+    is_running && matches!(app.debugger.program, ProgramState::Free | ProgramState::Running(_))
+}
+
+const fn forward(target: MoveTarget) -> UserAction {
+    Debug(DebugAction::Move(target, Forward))
+}
+
+const fn backward(target: MoveTarget) -> UserAction {
+    Debug(DebugAction::Move(target, Backward))
+}
+
+const CONTINUE: &[UserAction] = &[Debug(DebugAction::ContinueOrPause)];
 const ADVANCE: UserAction = Lesson(LessonAction::Advance);
 const RETREAT: UserAction = Lesson(LessonAction::Retreat);
 const RESIZE: &[UserAction] = &[StepFitSize(-1), StepFitSize(1)];
@@ -188,6 +213,70 @@ const BINDINGS: &[KeyBinding] = &[
     bind(":", "type a command of your own", &[Prompt])
         .footer("try it")
         .when(|app| teaching(app) && exploring(app)),
+    bind("[ ]", "previous, next event", &[backward(MoveTarget::Event), forward(MoveTarget::Event)])
+        .footer("event")
+        .when(stepping),
+    bind(
+        "N n",
+        "previous, next line of your code",
+        &[backward(MoveTarget::Line), forward(MoveTarget::Line)],
+    )
+    .footer("line")
+    .when(stepping),
+    bind("Space", "stop the program", CONTINUE)
+        .footer("pause")
+        .when(|app| stepping(app) && can_pause(app)),
+    bind("Space", "continue to a breakpoint", CONTINUE)
+        .footer("continue")
+        .when(|app| stepping(app) || is_stopped(app)),
+    bind("b", "set or delete breakpoints", &[Debug(DebugAction::Breakpoints)])
+        .footer("break")
+        .when(stepping),
+    bind("^", "peak", &[Peak]).footer("peak").when(stepping),
+    bind(
+        "u d",
+        "up, down the stack",
+        &[Debug(DebugAction::Frame(-1)), Debug(DebugAction::Frame(1))],
+    )
+    .footer("frame")
+    .when(stepping),
+    bind(
+        "I i",
+        "previous, next iteration",
+        &[backward(MoveTarget::Iteration), forward(MoveTarget::Iteration)],
+    )
+    .footer("iteration")
+    .when(stepping),
+    bind("P p", "previous, next phase", &[backward(MoveTarget::Phase), forward(MoveTarget::Phase)])
+        .footer("phase")
+        .when(stepping),
+    bind(
+        "A a",
+        "previous, next large allocation",
+        &[backward(MoveTarget::Large), forward(MoveTarget::Large)],
+    )
+    .footer("large")
+    .when(stepping),
+    bind(
+        "o f",
+        "this block's allocation, free",
+        &[backward(MoveTarget::Birth), forward(MoveTarget::Free)],
+    )
+    .footer("birth, free")
+    .when(stepping),
+    bind("Bksp", "go back to a breakpoint", &[backward(MoveTarget::Breakpoint)]).when(stepping),
+    bind("#", "go to an event's number", &[Debug(DebugAction::GoTo)]).when(stepping),
+    bind("z", "hide small events, or more", &[Debug(DebugAction::HideSmall)])
+        .footer("hide small")
+        .when(stepping),
+    bind("v", "variables or timeline, if narrow", &[Debug(DebugAction::ToggleVariables)])
+        .when(stepping),
+    select("choose a line of the source").when(stepping),
+    bind("Enter", "this block, with its stack", &[Open]).footer("block").when(stepping),
+    bind(":", "type a debugger command", &[Prompt]).when(|app| app.has_view(View::Step)),
+    bind("e", "step through it beside its source", &[UserAction::View(View::Step)])
+        .footer("source")
+        .when(|app| app.view == View::Overview && app.has_view(View::Step)),
     bind("← →", "a smaller, a larger size", RESIZE).footer("size").when(in_fit),
     bind("- +", "a tenth smaller, larger", &[JumpFitSize(-1), JumpFitSize(1)])
         .also(&[(Char('='), JumpFitSize(1))])
@@ -233,9 +322,9 @@ const BINDINGS: &[KeyBinding] = &[
     bind(":", "type a command; Tab completes", &[Prompt])
         .footer("command")
         .when(|app| exploring(app) && !teaching(app)),
-    bind("i", "type to it, until Ctrl-]", &[FocusProgram])
-        .footer("input")
-        .when(|app| app.program.as_ref().is_some_and(ProgramTerminal::is_running)),
+    bind("i", "type to it, until Ctrl-]", &[FocusProgram]).footer("input").when(|app| {
+        !stepping(app) && app.program.as_ref().is_some_and(ProgramTerminal::is_running)
+    }),
     bind("Enter", "watch the chosen process", &[Open])
         .footer("watch")
         .when(|app| app.mode == AppMode::Watch && app.view == View::Processes),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crossterm::event::KeyEvent;
+use gpumem_analysis::debug::DebugRequest;
 use gpumem_analysis::fit::SizePredictor;
 use gpumem_analysis::query::compare::PeakComparison;
 use gpumem_analysis::query::map_grid::GridSize;
@@ -147,6 +148,7 @@ pub enum Effect {
     /// Writes these bytes to the traced program's terminal.
     WriteToProgram(Vec<u8>),
     ResizeOutput(u16, u16),
+    Debug(DebugRequest),
     Suspend,
     Quit,
 }

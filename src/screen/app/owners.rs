@@ -130,6 +130,18 @@ impl OwnerState {
         self.generation += 1;
     }
 
+    /// Has a stopped program analysed up to its last event. In a long track that takes too long for
+    /// each step, and is done only where a phase may have begun.
+    pub(super) fn catch_up_with_stop(&mut self, track: &Track, number: usize) {
+        let is_quick = track.events_in_memory() <= QUICK_EVENTS;
+        let is_stale =
+            |it: &TrackAnalysis| if is_quick { it.lags(track) } else { it.may_lack_stage(track) };
+        if self.analysis(number).is_some_and(is_stale) {
+            self.analyses.remove(&number);
+        }
+        self.update_analysis(track, number);
+    }
+
     pub(super) fn update_analysis(&mut self, track: &Track, number: usize) {
         if self.analysis(number).is_none_or(|analysis| analysis.is_outdated(track)) {
             self.analyses.insert(number, Arc::new(TrackAnalysis::of(track)));

@@ -1,7 +1,6 @@
 //! The input line at the bottom of the screen, for a command or a search.
 
 use crossterm::event::{Event, KeyCode, KeyEvent};
-use gpumem_formats::script::{self, ScriptScope};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
@@ -18,7 +17,7 @@ pub(super) fn edit(input: &mut Input, key: KeyEvent) {
     }
 }
 
-/// The input line for a sandbox command or a search. Commands have history and Tab completion.
+/// The input line for a command or a search. Commands have history and Tab completion.
 #[derive(Default)]
 pub struct Prompt {
     pub is_search: bool,
@@ -40,12 +39,12 @@ impl Prompt {
     }
 
     /// Handles a key, and returns `None` while the prompt stays open. It recalls the `earlier`
-    /// commands, and completes the names in `scope`.
+    /// commands, and `complete` gives the words that a line may go on with.
     pub(super) fn press(
         &mut self,
         key: KeyEvent,
         earlier: &[String],
-        scope: impl FnOnce() -> ScriptScope,
+        complete: impl FnOnce(&str) -> Vec<String>,
     ) -> Option<OverlayChoice> {
         self.problem = None;
         self.candidates.clear();
@@ -56,7 +55,7 @@ impl Prompt {
             KeyCode::Enter if self.is_search => return Some(OverlayChoice::Search(text.into())),
             KeyCode::Enter => return Some(OverlayChoice::Command(text.into())),
             _ if self.is_search => edit(&mut self.input, key),
-            KeyCode::Tab => self.complete(&scope()),
+            KeyCode::Tab => self.complete(complete(self.input.value())),
             KeyCode::Up => self.recall(earlier, self.recalled + 1),
             KeyCode::Down => self.recall(earlier, self.recalled.saturating_sub(1)),
             _ => edit(&mut self.input, key),
@@ -69,9 +68,8 @@ impl Prompt {
         self.input = earlier.get(earlier.len() - self.recalled).cloned().unwrap_or_default().into();
     }
 
-    fn complete(&mut self, scope: &ScriptScope) {
+    fn complete(&mut self, candidates: Vec<String>) {
         let line = self.input.value();
-        let candidates = script::complete(line, scope);
         let Some(first) = candidates.first() else { return };
         let mut prefixes = first.char_indices().map(|(at, c)| &first[..at + c.len_utf8()]);
         let is_shared = |prefix: &&str| candidates.iter().all(|other| other.starts_with(prefix));

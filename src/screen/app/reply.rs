@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpumem_core::model::FitReport;
 use gpumem_core::store::History;
+use gpumem_formats::debug::DebugCommand;
 use gpumem_formats::script::{ScriptError, ScriptLine};
 use gpumem_sandbox::lessons::Lesson;
 
@@ -15,6 +16,7 @@ use super::sandbox_client::RunFrom;
 #[derive(Clone)]
 pub(super) enum OverlayChoice {
     Command(String),
+    Debug(DebugCommand),
     Search(String),
     SaveScript(String),
     SaveScreen(String),

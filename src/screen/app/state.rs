@@ -14,6 +14,7 @@ use gpumem_core::store::{History, LiveObject, Moment, Track};
 use gpumem_formats::script::ScriptScope;
 
 use super::cursor::{Cursor, CursorStop, stop_of};
+use super::debugger::Debugger;
 use super::detail_loader::DetailLoader;
 use super::diagnosis::DiagnosisCache;
 use super::job::{QUICK_EVENTS, QUICK_OBJECTS};
@@ -26,7 +27,8 @@ use super::owners::OwnerState;
 use super::playback::Playback;
 use super::program_terminal::ProgramTerminal;
 use super::sandbox_client::{RunFrom, SandboxClient};
-use super::sources::SourceFiles;
+use super::sources::{SourceFile, SourceFiles};
+use super::step_view::StepView;
 use super::timeline::{TimelineExtent, TimelineState};
 use super::tree::TreeState;
 use super::view::{AppMode, View};
@@ -86,7 +88,9 @@ pub struct App {
     /// The overview's tree of owners and call sites. Sorting, searching or expanding `tree` does
     /// not affect it.
     pub(crate) overview_tree: TreeState,
-    pub(crate) sources: SourceFiles,
+    pub sources: SourceFiles,
+    pub(crate) debugger: Debugger,
+    pub(crate) step_view: StepView,
     pub(crate) diagnosis: DiagnosisCache,
     pub(crate) what_if: WhatIfState,
     pub(crate) fit: Option<FitState>,
@@ -198,7 +202,7 @@ impl App {
 
     /// Returns the events of the step or event that the cursor has just passed.
     pub fn latest_events(&self) -> Range<EventId> {
-        self.cursor.latest_events(&self.history)
+        self.cursor.latest_events(&self.history, self.debugger.stop().is_some())
     }
 
     /// Returns the diagnosis of the OOM at the cursor, but only if it has just happened.
@@ -252,8 +256,12 @@ impl App {
         Some(BlockRef { track_number, track, analysis: self.owners.analysis(track_number)?, alive })
     }
 
-    /// Returns the largest block of the tree's selected row.
+    /// Returns the largest block of the tree's selected row, or in the Step view the event's block.
     pub fn chosen_block(&self) -> Option<BlockRef<'_>> {
+        if self.view == View::Step {
+            let alive = self.step_focus()?.event?.live_block(self.track()?)?;
+            return self.block(self.cursor.track_number(), alive.born);
+        }
         let id = self.tree.chosen()?.largest?;
         self.block(id.track, id.born)
     }
@@ -290,9 +298,24 @@ impl App {
             View::Sites => covers.is_some_and(|covers| covers.ooms != OomCoverage::Quoted),
             View::WhatIf => covers.is_some(),
             View::Runs => self.history.tracks.len() > 1,
+            View::Step => {
+                let is_of_a_program = self.mode != AppMode::Explore && !self.lesson.is_on();
+                self.program.is_some() || (is_of_a_program && covers.is_some_and(|it| it.blocks))
+            }
             View::Output => self.program.is_some(),
             _ => true,
         }
+    }
+
+    /// Lends the app for a picture that is to be saved. A file can name any path, so the text of this
+    /// machine's files is left out unless the program runs here.
+    pub fn for_export<T>(&mut self, draw: impl FnOnce(&Self) -> T) -> T {
+        let reason = "A saved picture has only the source text that its recording holds.";
+        self.sources.withheld =
+            (self.mode != AppMode::Run).then(|| SourceFile::Unavailable(reason.into()));
+        let picture = draw(self);
+        self.sources.withheld = None;
+        picture
     }
 
     /// Returns the script names that are defined at the cursor.

@@ -1,6 +1,6 @@
 //! The screen's views, and the mode that it was opened in.
 
-/// One of the screen's tabs, which the digit keys select.
+/// One of the screen's tabs, each of which has a key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {
     #[default]
@@ -14,11 +14,12 @@ pub enum View {
     WhatIf,
     Runs,
     Output,
+    Step,
 }
 
 impl View {
     /// Each view with its key and its name.
-    pub const ALL: [(char, Self, &str); 10] = [
+    pub const ALL: [(char, Self, &str); 11] = [
         ('1', Self::Overview, "Overview"),
         ('2', Self::Map, "Map"),
         ('3', Self::Timeline, "Timeline"),
@@ -29,6 +30,7 @@ impl View {
         ('8', Self::WhatIf, "What-if"),
         ('9', Self::Runs, "Runs"),
         ('0', Self::Output, "Output"),
+        ('e', Self::Step, "Step"),
     ];
 
     /// Whether the view includes the map with its selection.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
 use gpumem_analysis::whatif::WhatIfQuestion;
+use gpumem_core::model::{Record, RecordEntry};
 use gpumem_formats::Recorder;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -180,6 +181,10 @@ impl EventLoop {
                 message = self.messages.recv() => message.transpose()?,
             };
             let Some(message) = message else { continue };
+            // The user is waiting for a stop, as for the answer to a key.
+            let is_stop = |record: &Record| matches!(record.entry, RecordEntry::Stop(_));
+            let is_awaited =
+                matches!(&message, AppMessage::Records(all) if all.last().is_some_and(is_stop));
             if matches!(message, AppMessage::Notice(_) | AppMessage::FileExists(_)) {
                 self.saving_since = None;
             }
@@ -196,8 +201,11 @@ impl EventLoop {
                 tick_at = tick_at.min(Instant::now() + TICK);
             }
             // The first figures are not held back behind the empty first frame.
-            let pause =
-                if is_urgent || self.app.track().is_none() { Duration::ZERO } else { FRAME };
+            let pause = if is_urgent || is_awaited || self.app.track().is_none() {
+                Duration::ZERO
+            } else {
+                FRAME
+            };
             if !only_fades {
                 let due = (drawn + pause).max(Instant::now() - OVERDUE);
                 draw_at = Some(draw_at.map_or(due, |earlier| earlier.min(due)));
@@ -249,7 +257,8 @@ impl EventLoop {
                 Effect::Quit => return LoopControl::End(None),
                 Effect::Suspend => return LoopControl::Suspend,
                 Effect::Save(saving) => {
-                    let screen = || screenshot(&self.app, &self.theme, self.size).svg();
+                    let screen =
+                        || self.app.for_export(|app| screenshot(app, &self.theme, self.size)).svg();
                     let text = saving.text.clone().unwrap_or_else(screen);
                     self.saver.save(saving, text, &self.feed);
                     self.saving_since = Some(Instant::now());

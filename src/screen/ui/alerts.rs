@@ -1,10 +1,27 @@
-//! The overview's one-line alerts: a possible leak, or an allocator setting that does better.
+//! The overview's one-line alerts: the current event, a possible leak, or an allocator setting
+//! that does better.
 
+use gpumem_analysis::debug::{event_number, one_line};
 use gpumem_core::model::Finding;
 
-use super::canvas::{StyledLine, faint, fit_width, plain, styled};
+use super::canvas::{StyledLine, faint, fit_width, join_caption, plain, styled};
 use super::theme::TextStyle;
-use crate::app::App;
+use crate::app::{App, View};
+
+/// Returns the current event's number and its description, for a history that the cursor moves
+/// through by events.
+fn current_event(app: &App) -> Option<(String, String)> {
+    let (track, analysis) = app.track().zip(app.analysis())?;
+    let covers = track.info.covers;
+    (covers.has_time() && !covers.advances_by_command() && covers.blocks).then_some(())?;
+    let number = event_number(track, app.position());
+    let parts =
+        app.position().previous().filter(|_| number > 0).map(|id| one_line(track, analysis, id));
+    Some((
+        format!("Event {number}: "),
+        parts.map_or_else(|| "nothing has happened yet".into(), join_caption),
+    ))
+}
 
 /// Returns one line for each alert, ending with the key that shows more.
 pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
@@ -22,5 +39,11 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     let saving = app.saving().map(|words| line(TextStyle::Good, "Tried: ", words, "8"));
     // In the sandbox, memory rises because the user asked for it.
     let has_user_names = app.covers().has_user_names();
-    app.leaks().filter(|_| !has_user_names).map(leak).chain(saving).collect()
+    let event = current_event(app).filter(|_| app.has_view(View::Step));
+    let event = event.map(|(lead, words)| line(TextStyle::Strong, &lead, &words, "e"));
+    event
+        .into_iter()
+        .chain(app.leaks().filter(|_| !has_user_names).map(leak))
+        .chain(saving)
+        .collect()
 }

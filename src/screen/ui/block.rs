@@ -121,7 +121,7 @@ pub fn stack(app: &App, block: BlockRef, extent: StackDetail, width: usize) -> V
             line.push(faint(format!("  {}", fit_ends(place.folder(), room))));
         }
         lines.push(line);
-        if let Some(source) = app.sources.line(place) {
+        if let Some(source) = app.sources.line(track, place) {
             lines.push(vec![accent(format!("    {source}"))]);
         }
     }

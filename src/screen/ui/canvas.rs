@@ -259,6 +259,14 @@ impl<'a> Canvas<'a> {
         self.lines(place, lines);
     }
 
+    /// Sets a row apart as the current one, without changing its letters or its charts.
+    pub fn shade_row(&mut self, area: Rect, row: usize) {
+        let place = split_top(split_top(area, row).1, 1).0.intersection(self.buffer.area);
+        for position in place.positions() {
+            self.theme.shade(&mut self.buffer[position]);
+        }
+    }
+
     /// Makes a row clickable.
     pub fn target(&mut self, area: Rect, row: usize, action: UserAction) {
         let place = Rect { y: area.y + row as u16, height: 1, ..area };

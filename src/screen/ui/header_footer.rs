@@ -21,8 +21,9 @@ const LEAST_SUBJECT: usize = 10;
 const ROOMY_SUBJECT: usize = 22;
 
 /// The order in which tabs get their names when not all of them fit.
-const FIRST_NAMED: [View; 10] = [
+const FIRST_NAMED: [View; 11] = [
     View::Overview,
+    View::Step,
     View::Map,
     View::Timeline,
     View::Why,
@@ -41,6 +42,9 @@ fn badge(app: &App) -> Option<StyledText> {
     let info = app.track().map(|track| &track.info);
     if let Some(info) = info.filter(|info| info.provenance == Provenance::Simulated) {
         return Some(caution(if info.unmeasured { "SIMULATED, UNMEASURED" } else { "SIMULATED" }));
+    }
+    if app.debugger.stop().is_some() {
+        return Some(caution("STOPPED"));
     }
     if app.is_nvml_stale {
         return Some(caution("NVML NOT ANSWERING"));
@@ -140,6 +144,9 @@ pub fn footer(canvas: &mut Canvas, area: Rect) {
     if let Some(stop) = app.pending_stop() {
         let words = format!(" Reading the events around {stop}… Esc cancels.");
         return canvas.line(area, 0, &[warning(words)]);
+    }
+    if app.debugger.is_searching() {
+        return canvas.line(area, 0, &[warning(" Searching the recording… Esc cancels.")]);
     }
     if let Some(notice) = &app.outbox.notice {
         let style = if notice.is_problem { TextStyle::Bad } else { TextStyle::Warning };

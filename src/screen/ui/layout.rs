@@ -12,7 +12,7 @@ use super::panel_stack::PanelSlot::{One, Two};
 use super::panel_stack::{OPTIONAL_PRIORITY, PanelSlot, RankedSlot, stack, stack_by_priority};
 use super::theme::TextStyle;
 use super::{
-    fit_chart, legend, lesson, map, monitor, output, processes, ranks, runs, sites, two_runs,
+    fit_chart, legend, lesson, map, monitor, output, processes, ranks, runs, sites, step, two_runs,
     what_if, why,
 };
 use crate::app::{App, AppMode, FitState, View};
@@ -220,6 +220,7 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
             ranks::draw(canvas, table, job);
             return fill_with_charts(canvas, split_top(below, 1).1, moment, false);
         }
+        View::Step => return step::draw(canvas, area, moment),
         View::Map => return map_view(canvas, area, moment),
         View::Sites if app.comparison.is_some() || two_runs::is_available(app) => {
             return comparison_view(canvas, area);

@@ -28,6 +28,7 @@ mod reservations;
 mod runs;
 mod sites;
 mod sizes;
+mod step;
 mod steps;
 mod streams;
 mod theme;

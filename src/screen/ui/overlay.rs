@@ -1,6 +1,6 @@
 //! Draws the overlays: the prompt, forms, menus, help and a block's whole stack.
 
-use gpumem_formats::script;
+use gpumem_formats::{debug, script};
 use ratatui::layout::{Constraint, Rect};
 use tui_input::Input;
 
@@ -11,7 +11,7 @@ use super::canvas::{
 };
 use super::glossary;
 use super::theme::TextStyle;
-use crate::app::{Form, Menu, Overlay, Prompt, View, available};
+use crate::app::{AppMode, Form, Menu, Overlay, Prompt, View, available};
 
 /// The width of a form's longest label, plus a gap.
 const LABEL_WIDTH: usize = 10;
@@ -54,7 +54,9 @@ fn prompt(canvas: &mut Canvas, screen: Rect, prompt: &Prompt) {
     let width = usize::from(screen.width);
     let statement = prompt.input.value().rsplit(';').next().unwrap_or_default();
     let verb = statement.split_whitespace().next().unwrap_or_default();
-    let (style, hint) = match (&prompt.problem, script::usage(verb)) {
+    let usage =
+        if canvas.app.mode == AppMode::Explore { script::usage(verb) } else { debug::usage(verb) };
+    let (style, hint) = match (&prompt.problem, usage) {
         (Some(problem), _) => styled(TextStyle::Bad, problem),
         _ if prompt.is_search && canvas.app.view == View::Sites => faint(TREE_HINT),
         _ if prompt.is_search => faint(SEARCH_HINT),

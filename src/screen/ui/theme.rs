@@ -1,5 +1,6 @@
 //! Maps meanings to terminal styles, at every colour depth from true colour to none.
 
+use ratatui::buffer::Cell;
 use ratatui::style::{Color, Modifier, Style};
 
 use super::paint::{ChartCell, Fill, FillClass, FillKind, PaletteColour, hue, hues, text_hue};
@@ -148,6 +149,16 @@ impl Theme {
             (None, Some(second)) => (glyph, plain.fg(second).add_modifier(Modifier::REVERSED)),
             (None, None) if is_top_of_use => (glyph, plain),
             (None, None) => self.coarse_cell(patch),
+        }
+    }
+
+    /// Gives a cell of the current row a background, unless it has one. Sixteen colours have none
+    /// that is quiet enough, so there it is underlined.
+    pub fn shade(&self, cell: &mut Cell) {
+        match self.depth {
+            _ if cell.bg != Color::Reset || cell.modifier.contains(Modifier::REVERSED) => {}
+            ColourDepth::None | ColourDepth::Sixteen => cell.modifier |= Modifier::UNDERLINED,
+            ColourDepth::Palette | ColourDepth::True => cell.bg = self.colour(hues::SHADE),
         }
     }
 

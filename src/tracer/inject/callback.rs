@@ -11,9 +11,9 @@ use gpumem_protocol::record::{
 };
 
 use super::arguments::Arguments;
+use super::debug::{self, BlockChange};
 use super::system::{catch_panic, now, read_field};
-use super::writer::{self, report};
-use super::{device, halt, handshake, maps, native, python_stack, torch, xla};
+use super::{device, halt, handshake, maps, native, python_stack, torch, writer, xla};
 
 pub const CUPTI_CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CUPTI_CB_DOMAIN_RESOURCE: u32 = 3;
@@ -116,6 +116,31 @@ fn makes_something(kind: u16) -> bool {
         || matches!(kind, op::POOL_ALLOC | op::POOL_CREATE | op::DEFAULT_POOL)
 }
 
+/// Returns whether a call of this kind can make a block.
+fn allocates(kind: u16) -> bool {
+    matches!(kind, op::ALLOC | op::MANAGED | op::POOL_ALLOC | op::CREATE | op::MAP | op::ARRAY)
+}
+
+/// A framework's segment is only half of its allocation, so nothing stops the program there.
+fn is_programs_own() -> bool {
+    xla::current_allocator() == 0 && !torch::is_tracked()
+}
+
+fn own_stack() -> u64 {
+    python_stack::key().unwrap_or_else(native::stack)
+}
+
+/// Returns what a call that succeeded can have done to a block.
+fn block_change(call: &RawCall) -> Option<BlockChange> {
+    let [_, size, rows, pitch] = call.arguments;
+    match call.op {
+        op::ALLOC => Some(BlockChange::Alloc(size.max(pitch).saturating_mul(rows.max(1)))),
+        kind if allocates(kind) => Some(BlockChange::Alloc(size)),
+        op::UNRESERVE => None,
+        kind => is_release(kind).then_some(BlockChange::Free(None)),
+    }
+}
+
 /// # Safety
 /// `data` must be CUPTI's description of a call to that function.
 unsafe fn handle(function: u16, data: &CallbackData) {
@@ -152,6 +177,9 @@ unsafe fn handle(function: u16, data: &CallbackData) {
         let is_timed = name == "cuMemcpyDtoH_v2" && !data.correlation_data.is_null();
         let reserves = may_reserve(kind, fields, device);
         if is_entering && !is_release(kind) {
+            if allocates(kind) && is_programs_own() {
+                debug::before_driver_allocation(own_stack);
+            }
             if reserves {
                 maps::remember();
             } else if is_timed {
@@ -228,15 +256,26 @@ fn finish_call(mut call: RawCall, reserves: bool) {
     }
     if has_failed || makes_something(call.op) {
         call.allocator = xla::current_allocator();
-        call.stack = python_stack::key().unwrap_or_else(native::stack);
+        call.stack = own_stack();
+    } else if call.op == op::FREE && (debug::is_on() || !HAS_POOLS.load(Relaxed)) {
+        // A pool's frees are too quick to pay for a stack, and the others wait for the GPU anyway.
+        call.stack = own_stack();
     }
     // With `backend:cudaMallocAsync`, each tensor is a call of its own.
     if call.op == op::POOL_ALLOC {
         torch::attribute(&mut call);
     }
-    report(&call);
-    // A framework's segment is only half of its allocation, so a measuring run does not halt there.
-    let is_programs = call.allocator == 0 && !torch::is_tracked();
+    let is_programs = is_programs_own();
+    match block_change(&call).filter(|_| !has_failed) {
+        Some(change) if is_programs => debug::report(&call, change),
+        change => {
+            change.inspect(|_| debug::note_unchecked_call());
+            writer::report(&call)
+        }
+    };
+    if has_failed && is_programs && !debug::HOOK_PAUSES_AT_OOM.load(Relaxed) {
+        debug::pause_at_oom();
+    }
     if !has_failed && is_programs && matches!(call.op, op::ALLOC | op::MANAGED | op::POOL_ALLOC) {
         halt::after_allocation(&call);
     }

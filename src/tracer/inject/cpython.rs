@@ -57,6 +57,9 @@ symbols! {
     Py_DecRef: unsafe extern "C" fn(usize),
     PyCode_Addr2Line: unsafe extern "C" fn(usize, c_int) -> c_int,
     PyGILState_GetThisThreadState: unsafe extern "C" fn() -> usize,
+    PyGILState_Check: unsafe extern "C" fn() -> c_int,
+    PyGILState_Ensure: unsafe extern "C" fn() -> c_int,
+    PyGILState_Release: unsafe extern "C" fn(c_int),
     PyInterpreterState_Main: unsafe extern "C" fn() -> usize,
     PyInterpreterState_ThreadHead: unsafe extern "C" fn(usize) -> usize,
     PyThreadState_Next: unsafe extern "C" fn(usize) -> usize,
@@ -129,6 +132,19 @@ pub fn api() -> &'static Api {
 
 pub fn header() -> usize {
     INTERPRETER.wait().header
+}
+
+/// Iterates over the `PyThreadState` of each of the interpreter's threads.
+///
+/// # Safety
+/// The GIL must be held while the iterator is used, so that the list cannot change.
+pub unsafe fn thread_states() -> impl Iterator<Item = usize> {
+    let known = |state: usize| (state != 0).then_some(state);
+    // SAFETY: the caller holds the GIL, and each state comes from the interpreter's own list.
+    unsafe {
+        let first = (api().PyInterpreterState_ThreadHead)((api().PyInterpreterState_Main)());
+        std::iter::successors(known(first), move |&it| known((api().PyThreadState_Next)(it)))
+    }
 }
 
 pub fn is_free_threaded() -> bool {

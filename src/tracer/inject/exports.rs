@@ -1,4 +1,5 @@
-//! The Python hook calls these functions, through ctypes and with the GIL held.
+//! The Python hook calls these functions, through ctypes and with the GIL held unless one says
+//! otherwise.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +8,7 @@ use gpumem_protocol::record::op;
 use super::cpython::{self, PyRef, PyType};
 use super::handshake::HAS_HOOK;
 use super::system::catch_panic;
-use super::{cupti, modules, python, python_stack, scan, torch, writer, xla};
+use super::{cupti, debug, modules, python, python_stack, python_thread, scan, torch, writer, xla};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_hook_loaded() {
@@ -117,6 +118,46 @@ pub extern "C" fn gpumem_scan(request: &scan::ScanRequest) -> bool {
     let mut is_complete = false;
     catch_panic(|| is_complete = scan::run(request));
     is_complete
+}
+
+/// Returns whether the list is complete.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_scan_variables(request: &scan::ScanRequest, with_autograd: usize) -> bool {
+    let mut is_complete = false;
+    catch_panic(|| is_complete = scan::list_variables(request, with_autograd != 0));
+    is_complete
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_set_variable_lister(function: python::HookFunction) {
+    python_thread::set_lister(function);
+}
+
+/// Returns one word of `python_thread::request`.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_variable_request(index: usize) -> usize {
+    python_thread::request().get(index).copied().unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_is_listing_variables() -> bool {
+    python_thread::is_running()
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_hook_pauses_at_oom() {
+    debug::HOOK_PAUSES_AT_OOM.store(true, Relaxed);
+}
+
+/// The hook calls this without the GIL, which listing the variables needs.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_pause_at_oom() {
+    catch_panic(debug::pause_at_oom);
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_is_debugged() -> bool {
+    debug::is_on()
 }
 
 /// This is the `sys.monitoring` callback for exceptions. One in Python would need a frame of its

@@ -56,6 +56,15 @@ pub fn forget_models() {
     FREED_MODELS.fetch_add(1, Relaxed);
 }
 
+/// This key is remembered once a module has its path, and not just its class's name.
+fn named_key(module: u64) -> u64 {
+    mix(module, 1)
+}
+
+pub fn is_named(module: u64) -> bool {
+    keys::is_known(named_key(module))
+}
+
 /// The address of a `torch.nn.Module`, which a running frame or a `PyRef` keeps alive while this is
 /// in use.
 #[derive(Clone, Copy)]
@@ -93,18 +102,13 @@ impl TorchModule {
         mix(mix(self.0 as u64, FREED_MODELS.load(Relaxed) << 48), self.class().0 as u64)
     }
 
-    /// This key is remembered once the module has its path, and not just its class's name.
-    fn named_key(self) -> u64 {
-        mix(self.key(), 1)
-    }
-
     fn define(self, name: &InlineText) -> bool {
         name.define(op::MODULE, self.key(), FREED_MODELS.load(Relaxed))
     }
 
     /// Returns the module's key, and sees to it that the supervisor gets its name.
     pub fn ensure_defined(self) -> u64 {
-        if !keys::is_known(self.named_key()) {
+        if !is_named(self.key()) {
             if !keys::is_known(self.key()) {
                 self.define(&self.class_name());
             }
@@ -143,7 +147,7 @@ impl ModelWalk {
         self.visited += 1;
         let class_name = (depth == 0).then(|| module.class_name());
         if module.define(class_name.as_ref().unwrap_or(&self.path)) {
-            keys::remember(module.named_key());
+            keys::remember(named_key(module.key()));
         }
         if depth > 0 {
             self.calls.hold(object);
@@ -214,14 +218,14 @@ impl CallImplInfo {
 }
 
 /// Names a model that some thread is in the middle of.
-unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
+///
+/// # Safety
+/// The GIL must be held, as it is in a pending call.
+pub unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
     HAS_ASKED.store(false, Relaxed);
     let (Some(python), Some(calls)) = (python::running(), CALLS.get()) else { return 0 };
-    // SAFETY: a pending call has the GIL, so the list of threads and their frames cannot change.
-    let all_threads = || unsafe {
-        let first = (api().PyInterpreterState_ThreadHead)((api().PyInterpreterState_Main)());
-        std::iter::successors(Some(first), |&it| (it != 0).then(|| (api().PyThreadState_Next)(it)))
-    };
+    // SAFETY: the caller has the GIL, so the list of threads and their frames cannot change.
+    let all_threads = || unsafe { cpython::thread_states() };
     // Without the GIL, another thread's frames change while they are read.
     let threads: Vec<usize> = if cpython::is_free_threaded() {
         vec![python.own_thread()]
@@ -231,7 +235,7 @@ unsafe extern "C" fn name_running(_: *mut c_void) -> c_int {
     for thread in threads {
         // SAFETY: the thread is null, this one, or held up by the GIL.
         let running = || unsafe { python.frames_of(thread) }.filter_map(TorchModule::called_in);
-        let is_named = |module: &TorchModule| keys::is_known(module.named_key());
+        let is_named = |module: &TorchModule| is_named(module.key());
         let newcomer = running().filter(|module| !is_named(module)).last();
         if let Some((model, newcomer)) = running().last().zip(newcomer) {
             let already_watched = calls.drop_old_watches();

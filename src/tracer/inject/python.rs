@@ -83,6 +83,10 @@ pub fn stop() {
     HAS_STOPPED.store(true, Relaxed);
 }
 
+pub fn has_stopped() -> bool {
+    HAS_STOPPED.load(Relaxed)
+}
+
 pub fn running() -> Option<&'static FrameReader> {
     let python = PYTHON.get().filter(|_| !HAS_STOPPED.load(Relaxed))?;
     // SAFETY: `Py_IsFinalizing` takes no pointer and only reads a flag, so any thread may call it.
@@ -95,6 +99,13 @@ pub fn running() -> Option<&'static FrameReader> {
 pub struct HookFunction(usize);
 
 impl HookFunction {
+    /// # Safety
+    /// The GIL must be held. An exception stays set.
+    pub unsafe fn call(self) {
+        // SAFETY: the caller holds the GIL, and the function is immortal.
+        unsafe { call_hook(self.0 as *mut c_void) };
+    }
+
     /// Has the main thread call the function soon, with the GIL.
     pub fn call_soon(self) {
         if running().is_some() {

@@ -36,6 +36,7 @@ unsafe extern "C" {
     // These two are safe because this library is never unloaded, so its handlers stay valid.
     pub safe fn pthread_atfork(prepare: AtFork, parent: AtFork, child: AtFork) -> c_int;
     pub safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    pub safe fn pthread_self() -> usize;
     pub safe fn raise(signal: c_int) -> c_int;
     fn mprotect(start: usize, length: usize, protection: c_int) -> c_int;
     fn mmap(

@@ -1,12 +1,13 @@
 //! Follows PyTorch's caching allocator as one of its trace trackers.
 //!
-//! The tracker runs under the allocator's lock, so it takes neither the GIL nor any lock.
+//! The tracker runs under the allocator's lock, so it never takes the GIL.
 
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
 use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
 
+use super::debug::{self, BlockChange};
 use super::definitions::InlineText;
 use super::keys::{self, mix};
 use super::modules::TorchModule;
@@ -19,6 +20,10 @@ const ALLOC: usize = 0;
 const FREE_REQUESTED: usize = 1;
 const FREE_COMPLETED: usize = 2;
 const OUT_OF_MEMORY: usize = 7;
+
+/// Outside the debugger, only a free of this many bytes gets its stack. Reading one costs as much
+/// as the rest of a record, which a program of small tensors would feel.
+const LEAST_FREE_WITH_STACK: u64 = 1 << 20;
 
 /// The byte offsets in PyTorch's `TraceEntry`, which our Python hook reads from the installed
 /// version's own header.
@@ -167,7 +172,23 @@ unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
             attribute(&mut call);
         }
     }
-    if writer::report(&call) && writer::take_loss() {
+    let is_written = match action {
+        ALLOC => debug::report(&call, BlockChange::Alloc(call.arguments[1])),
+        FREE_REQUESTED => {
+            // SAFETY: the caller keeps the entry alive, and the hook has its layout from PyTorch's
+            // header.
+            let size = unsafe { read_field(entry, layout.size) };
+            if size >= LEAST_FREE_WITH_STACK || debug::is_on() {
+                call.stack = python_stack::key().unwrap_or(0);
+            }
+            debug::report(&call, BlockChange::FreeRequested(size))
+        }
+        _ => writer::report(&call),
+    };
+    if action == FREE_COMPLETED {
+        debug::after_completed_free();
+    }
+    if is_written && writer::take_loss() {
         AFTER_LOSS.get().inspect(|function| function.call_soon());
     }
     if action == ALLOC {

@@ -14,7 +14,7 @@ use gpumem_protocol::environment::FOLDER_VARIABLE;
 use gpumem_protocol::record::{RawCall, op};
 use gpumem_protocol::ring::{Ring, WORDS};
 
-use super::{keys, system};
+use super::{debug, keys, python_thread, system};
 
 const LENGTH: usize = WORDS * size_of::<u64>();
 /// A program may set these itself, which /proc does not show.
@@ -33,6 +33,7 @@ static WAS_TRIED: AtomicBool = AtomicBool::new(false);
 extern "C" fn detach() {
     START.store(std::ptr::null_mut(), Relaxed);
     WAS_TRIED.store(false, Relaxed);
+    python_thread::forget();
 }
 
 /// Only a parent learns a process's status, and the supervisor is not every traced one's parent.
@@ -40,8 +41,14 @@ extern "C" fn report_exit(status: c_int, _: usize) {
     report_now(op::EXIT, [u64::from(status as u8), 0, 0, 0]);
 }
 
+#[inline]
 pub fn ring() -> Option<Ring<'static>> {
-    let start = START.load(Acquire);
+    ring_at(START.load(Acquire))
+}
+
+/// `start` is null, or comes from `map_words`.
+#[inline]
+fn ring_at(start: *mut AtomicU64) -> Option<Ring<'static>> {
     if start.is_null() {
         return None;
     }
@@ -124,15 +131,16 @@ fn create_ring() -> Option<*mut AtomicU64> {
     let unfinished = stem.with_extension("new");
     let file = File::options().read(true).write(true).create_new(true).open(&unfinished).ok()?;
     let start = map_words(&file);
-    if start.is_none() {
-        // An empty ring file tells the supervisor that there was no room for a real one.
-        let _ = file.set_len(0);
-    } else {
+    if let Some(ring) = start.and_then(ring_at) {
+        debug::prepare(folder, ring);
         let entry = |name| Some(format!("{name}={}\0", std::env::var(name).ok()?));
         let entries: String = GPU_VARIABLES.into_iter().filter_map(entry).collect();
         if !entries.is_empty() {
             let _ = fs::write(stem.with_extension("visible"), entries);
         }
+    } else {
+        // An empty ring file tells the supervisor that there was no room for a real one.
+        let _ = file.set_len(0);
     }
     fs::rename(unfinished, stem.with_extension("ring")).ok()?;
     start

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Release;
 
 use gpumem_protocol::record::{CUDA_ERROR_OUT_OF_MEMORY, RawCall, op};
 
+use super::debug::{self, BlockChange};
 use super::definitions::InlineText;
 use super::keys::{self, mix};
 use super::python::HookFunction;
@@ -149,8 +150,10 @@ unsafe extern "C-unwind" fn allocate(
             let given = unsafe { (bfc.size_given)(allocator, address) };
             call.arguments = [address as u64, size as u64, given as u64, 0];
         }
-        writer::report(&call);
-        if address != 0 {
+        if address == 0 {
+            writer::report(&call);
+        } else {
+            debug::report(&call, BlockChange::Alloc(size as u64));
             halt::after_allocation(&call);
         }
     });
@@ -159,13 +162,17 @@ unsafe extern "C-unwind" fn allocate(
 
 unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
     // The free is reported first, before another thread can be given the address.
-    if address != 0 {
-        writer::report(&RawCall {
-            time: now(),
-            op: op::BFC_FREE,
-            allocator: mix(allocator as u64, 0),
-            arguments: [address as u64, 0, 0, 0],
-            ..RawCall::default()
+    if address != 0 && writer::is_open() {
+        catch_panic(|| {
+            let call = RawCall {
+                time: now(),
+                op: op::BFC_FREE,
+                allocator: mix(allocator as u64, 0),
+                arguments: [address as u64, 0, 0, 0],
+                stack: python_stack::key().unwrap_or(0),
+                ..RawCall::default()
+            };
+            debug::report(&call, BlockChange::Free(None));
         });
     }
     // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid

@@ -8,6 +8,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(loom)]
 use loom::sync::atomic::AtomicU64;
 
+use super::debug::DebugControl;
+
 /// The words that hold records: 16 MiB, or about a second of the busiest program. The model checker
 /// gets a ring that wraps after two records.
 pub const CAPACITY: u64 = if cfg!(loom) { 8 } else { 1 << 21 };
@@ -32,7 +34,10 @@ const LOST: usize = 32;
 /// This word holds a `HaltAt`.
 const HALT: usize = 48;
 /// This word becomes 1 once the process has allocated while it could be halted.
-const ALLOCATES: usize = 64;
+const ALLOCATES: usize = 96;
+/// The debugger's words begin here. The first shares its cache line with `HALT`, which every
+/// allocation reads anyway.
+const DEBUG: usize = HALT + 1;
 
 /// At which allocation a trial run of `fit` should next pause itself with SIGSTOP, to be examined
 /// and then resumed or killed. `Halted` means that it has paused.
@@ -116,6 +121,16 @@ impl<'a> Ring<'a> {
 
     pub fn has_allocated(self) -> bool {
         self.0[ALLOCATES].load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub fn debug(self) -> DebugControl<'a> {
+        DebugControl(&self.0[DEBUG..ALLOCATES])
+    }
+
+    /// Returns whether the reader has taken every record before that position of the head.
+    pub fn is_read_up_to(self, head: u64) -> bool {
+        self.0[TAIL].load(Relaxed).wrapping_sub(head) as i64 >= 0
     }
 
     pub fn head(self) -> u64 {

@@ -101,7 +101,7 @@ impl Trial {
         watchdog.arg(program.id().to_string()).process_group(0);
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
-        let supervisor = Supervisor::new(Ok(folder), program.id(), LONGEST_INTERVAL);
+        let supervisor = Supervisor::new(Ok(folder), program.id(), LONGEST_INTERVAL, None);
         Ok(Self { program, watchdog, supervisor, folder: path, signals, inherited, end: None })
     }
 

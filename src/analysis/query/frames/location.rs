@@ -37,6 +37,10 @@ impl<'a> SourceLocation<'a> {
         Self { file: text(frame.file), line: frame.line, function: text(frame.function) }
     }
 
+    pub fn file_name(&self) -> &'a str {
+        file_name(self.file)
+    }
+
     pub fn folder(&self) -> &'a str {
         &self.file[..self.file.len() - file_name(self.file).len()]
     }

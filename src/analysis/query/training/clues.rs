@@ -127,6 +127,18 @@ fn frame_clue(names: &NameTable, frame: &StackFrame) -> FrameClue {
 }
 
 impl StackClue {
+    /// Works out one stack's clue, for a stack that is newer than a `StackClues`.
+    pub fn of(names: &NameTable, origin: OriginId) -> Self {
+        let frames: Vec<_> = names.frames(origin).collect();
+        let outermost_first = frames.into_iter().rev();
+        outermost_first.fold(Self::default(), |clue, it| clue.with_frame(frame_clue(names, it)))
+    }
+
+    /// Returns all that a request's phase depends on, given the phase of the one before.
+    pub fn phase_evidence(self) -> (StackPhase, bool) {
+        (self.phase, self.code == AllocatingCode::Layer)
+    }
+
     /// Returns the clue of this stack with one more callee frame.
     fn with_frame(self, sign: FrameClue) -> Self {
         let phase = if self.phase == StackPhase::NoStack { StackPhase::Loop } else { self.phase };

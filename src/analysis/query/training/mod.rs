@@ -23,6 +23,7 @@ pub use self::evidence::RoleEvidence;
 use gpumem_core::model::{Bytes, EventId, FastMap, LoopStage, NameTable, OriginId, Phase};
 use gpumem_core::store::{EventMap, Track};
 
+pub use self::clues::StackClue;
 use self::clues::{AllocatingCode, StackClues, StackPhase};
 use self::inference::RoleInference;
 use self::requests::{TensorRequest, TensorRequests};

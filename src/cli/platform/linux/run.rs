@@ -6,6 +6,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, ExitStatus
 use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::{Context, Result, bail};
+use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{Record, RecordEntry};
 use gpumem_core::store::recording::Reader;
 use gpumem_driver::observe::process::own_program;
@@ -18,6 +19,7 @@ use gpumem_tracer::{
 
 use super::supervise;
 use crate::cli::args::{RunArgs, SUPERVISOR};
+use crate::cli::debug::DebugClient;
 use crate::cli::output::Output;
 
 /// At least this many bytes of the program's latest output are printed again when the screen
@@ -101,17 +103,18 @@ fn spawn_supervisor(pane: TerminalSize) -> io::Result<Child> {
         .spawn()
 }
 
-/// Runs the `run` command. `own_pane` is the rows and columns of the program's terminal, if this
-/// process is the supervisor.
+/// Runs the `run` command, or with a `client` the `debug` command. `own_pane` is the rows and columns
+/// of the program's terminal, if this process is the supervisor.
 pub fn trace(
     arguments: &RunArgs,
+    client: Option<DebugClient>,
     own_pane: Option<(u16, u16)>,
     output: &mut Output,
 ) -> Result<ExitCode> {
     let flags = arguments.live.screen;
     let own_pane = own_pane.map(|(rows, columns)| TerminalSize { rows, columns });
     if own_pane.is_some() || arguments.plain || !flags.is_wanted() || !io::stdin().is_terminal() {
-        return supervise::run(arguments, own_pane, output);
+        return supervise::run(arguments, client, own_pane, output);
     }
     let settings = flags.settings(arguments.sim.as_deref())?;
     let pane = pane();
@@ -125,6 +128,9 @@ pub fn trace(
     controls.forward_signals()?;
     let mut screen = EventLoop::new(App::new(AppMode::Run), settings);
     screen.app.program = Some(ProgramTerminal::new(pane.rows, pane.columns));
+    if client.is_some() {
+        screen.app.start_debugging();
+    }
     let unprinted = PendingOutput::default();
     let kept = unprinted.clone();
     screen.feed.spawn(move |feed| follow(reading, &kept, feed));
@@ -133,8 +139,10 @@ pub fn trace(
         Effect::ResizeOutput(rows, columns) => {
             controls.send(ScreenRequest::Resize(TerminalSize { rows, columns }));
         }
+        Effect::Debug(request) => controls.send(ScreenRequest::Debug(request)),
         _ => {}
     })?;
+    controls.send(ScreenRequest::Debug(DebugRequest::Release));
     match signal {
         // A lost connection ends the screen and leaves the program to run.
         Some(libc::SIGHUP) => return Ok(exit_code(signal)),

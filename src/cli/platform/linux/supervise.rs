@@ -6,14 +6,17 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpumem_core::model::Record;
+use gpumem_analysis::debug::DebugRequest;
+use gpumem_core::model::{ProgramStop, Record};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{
-    BlockedSignals, InheritedSignals, TerminalSize, TraceOptions, TraceOutput, Tracer, end_like,
+    BlockedSignals, InheritedSignals, SourceRecording, TerminalSize, TraceOptions, TraceOutput,
+    Tracer, end_like,
 };
 
 use crate::cli::args::RunArgs;
+use crate::cli::debug::{Batch, DebugClient};
 use crate::cli::flags::PrintFlags;
 use crate::cli::output::{Output, Tone};
 
@@ -36,17 +39,38 @@ pub fn report(history: &History, flags: PrintFlags) {
     let _ = print_report(history, flags);
 }
 
-/// The destinations of a traced run's results: the `--record` file and the final report.
-struct RunOutputs {
+/// The destinations of a traced run's results: the `--record` file, the results of `-x` and the
+/// final report.
+struct RunOutputs<'a> {
     flags: PrintFlags,
     /// The recorder, or `None` once it is closed.
     recorder: Option<Recorder>,
     /// The error that stopped the recording. It is printed at the end, so that it does not mix with
     /// the program's output.
     problem: Option<String>,
+    /// The commands of `debug -x`, or `None` once one has failed.
+    batch: Option<Batch>,
+    output: &'a mut Output,
 }
 
-impl TraceOutput for RunOutputs {
+impl RunOutputs<'_> {
+    /// Runs some of the batch. After an error the program goes on, and keeps its exit status.
+    fn run_batch<T>(
+        &mut self,
+        run: impl FnOnce(&mut Batch, &mut Output) -> Result<T>,
+    ) -> Option<T> {
+        let result = run(self.batch.as_mut()?, self.output)
+            .and_then(|it| Ok(self.output.flush().map(|()| it)?));
+        if let Err(problem) = &result {
+            self.batch = None;
+            let _ = self.output.flush();
+            self.output.print_stderr(&format!("{problem}; the remaining commands are dropped"));
+        }
+        result.ok()
+    }
+}
+
+impl TraceOutput for RunOutputs<'_> {
     fn record(&mut self, records: &[Record]) {
         if let Some(recorder) = &mut self.recorder
             && let Err(problem) = recorder.write(records)
@@ -64,11 +88,21 @@ impl TraceOutput for RunOutputs {
     fn report(&mut self, history: &History) {
         report(history, self.flags);
     }
+
+    fn debug(&mut self, history: &History, stop: &ProgramStop) -> Option<DebugRequest> {
+        let request = self.run_batch(|batch, output| batch.run_at_stop(history, stop, output));
+        request.unwrap_or(Some(DebugRequest::Release))
+    }
+
+    fn finish_debugging(&mut self, history: &History) {
+        self.run_batch(|batch, output| batch.run_after_end(history, output));
+    }
 }
 
 /// Traces the program until it exits. `terminal_size` is given if a screen shows its terminal.
 pub fn run(
     arguments: &RunArgs,
+    client: Option<DebugClient>,
     terminal_size: Option<TerminalSize>,
     output: &mut Output,
 ) -> Result<ExitCode> {
@@ -76,10 +110,16 @@ pub fn run(
     let mut recorder = arguments.live.recorder()?;
     let options = TraceOptions {
         words: &arguments.program,
-        with_cupti: !arguments.no_cupti,
-        with_python: !arguments.no_python,
+        with_cupti: !arguments.trace.no_cupti,
+        with_python: !arguments.trace.no_python,
         interval: arguments.live.interval,
         terminal_size,
+        stops_at_entry: client.is_some(),
+        sources: match recorder.is_recording() || terminal_size.is_some() {
+            _ if arguments.trace.record_source => SourceRecording::Text,
+            true => SourceRecording::Checksums,
+            false => SourceRecording::Nothing,
+        },
     };
     let tracer = match Tracer::start(&options, inherited) {
         Ok(tracer) => tracer,
@@ -90,11 +130,16 @@ pub fn run(
             return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
         }
     };
-    let mut results =
-        RunOutputs { flags: arguments.live.screen.print, recorder: Some(recorder), problem: None };
+    let batch = if let Some(DebugClient::Batch(commands)) = client {
+        Some(Batch::new(commands))
+    } else {
+        None
+    };
+    let flags = arguments.live.screen.print;
+    let mut results = RunOutputs { flags, recorder: Some(recorder), problem: None, batch, output };
     let status = tracer.follow(&mut results)?;
     if let Some(problem) = &results.problem {
-        output.print_stderr(problem);
+        results.output.print_stderr(problem);
     }
     Ok(end_like(status).into())
 }

@@ -39,12 +39,20 @@ pub(super) fn if_suited<T>(outcome: Result<T, InPlaceError>) -> io::Result<Optio
     }
 }
 
-/// A request to read only one `Track` of a recording, and to keep the events around the `viewed`
-/// positions too.
+/// A request to read only one `Track` of a recording.
 #[derive(Clone, Copy)]
 pub(super) struct TrackSelection<'a> {
     track: u32,
-    viewed: &'a [EventId],
+    detail: Detail<'a>,
+}
+
+/// Which events of a long track to keep in memory when it is read again.
+#[derive(Clone, Copy)]
+pub enum Detail<'a> {
+    /// Those that the retention policy keeps, and those around these positions too.
+    Around(&'a [EventId]),
+    /// Only those between these two positions, as a search needs them.
+    Between(EventId, EventId),
 }
 
 /// Reads the parts of a long recording that fit the budget. `None` means that the file must be read
@@ -74,15 +82,15 @@ pub fn catch_up<F: Read + Seek>(
 }
 
 impl StoredAt {
-    /// Reads the track again with the whole budget, keeping the events around the `viewed`
-    /// positions too. Returns `None` if the file is damaged there, or no longer has such a track.
+    /// Reads the track again with the whole budget. Returns `None` if the file is damaged there, or
+    /// no longer has such a track.
     pub fn read(
         &self,
         file: impl Read + Seek,
         budget: EventBudget,
-        viewed: &[EventId],
+        detail: Detail,
     ) -> io::Result<Option<Track>> {
-        let focus = Some(TrackSelection { track: self.track, viewed });
+        let focus = Some(TrackSelection { track: self.track, detail });
         let opened = IndexedFile::new(file, FileEnding::Cut);
         let history = if_suited(opened.and_then(|mut opened| opened.read(budget, focus)))?;
         let track = history.and_then(|history| history.tracks.into_iter().nth(self.track as usize));
@@ -206,7 +214,12 @@ impl<F: Read + Seek> IndexedFile<F> {
             let is_spared = budget.keeps_scripts
                 && self.history.tracks[track as usize].info.covers.advances_by_command();
             let windows = (is_long && count > share.whole_up_to as u64 && !is_spared).then(|| {
-                plan::landmarks(&summaries, focus.map_or(&[], |it| it.viewed)).windows(share.kept)
+                match focus.map_or(Detail::Around(&[]), |it| it.detail) {
+                    Detail::Around(viewed) => {
+                        plan::landmarks(&summaries, viewed).windows(share.kept)
+                    }
+                    Detail::Between(start, end) => plan::windows_between(&summaries, start, end),
+                }
             });
             plan::add_track(&mut plan, track, &summaries, windows.as_deref())
                 .ok_or(InPlaceError::Unsuited)?;

@@ -23,7 +23,7 @@ mod writer;
 
 pub use super::track::StoredAt;
 pub use budget::EventBudget;
-pub use in_place::{catch_up, read_in_place};
+pub use in_place::{Detail, catch_up, read_in_place};
 pub use layout::MAGIC;
 pub use reader::Reader;
 pub use whole::read;

@@ -57,6 +57,14 @@ pub fn landmarks(summaries: &[Summary], viewed: &[EventId]) -> Landmarks {
     }
 }
 
+/// Returns the windows that hold the events between two positions. The track's first events come
+/// too, so that its events keep their numbers.
+pub fn windows_between(summaries: &[Summary], start: EventId, end: EventId) -> Vec<Range<u64>> {
+    let places = landmarks(summaries, &[start, end]).viewed;
+    let start = places.first().map_or(event_count(summaries), |place| place.start);
+    vec![0..1, start..places.get(1).map_or(u64::MAX, |place| place.end)]
+}
+
 /// Adds one track to the plan, which has an item for each stretch. Without windows, the whole track
 /// is decoded. Returns `None` if the summaries do not match the file.
 pub fn add_track(

@@ -101,7 +101,7 @@ impl Summarizer {
                 let old = old.as_ref().map(|old| &old.value);
                 self.running.count(old, Some(object), self.unknown.is_restated(index));
             }
-            Change::Remove(id) => {
+            Change::Remove(id, _) => {
                 let old = self.objects.remove(id);
                 self.running.count(old.as_ref().map(|old| &old.value), None, false);
                 self.annotations.remove(id);

@@ -14,8 +14,8 @@ use super::v2::figures::{GpuInventory, Sample, TotalsRange};
 use super::v2::records::Put;
 use super::v2::stored::{Codes, Stored as _};
 use crate::model::{
-    self, Change, Event, FastMap, Language, ObjectId, Origin, ProcessExit, Record, RecordEntry,
-    StackFrame, Symbol, Time,
+    self, Change, Event, FastMap, Language, ObjectId, Origin, OriginId, ProcessExit, Record,
+    RecordEntry, StackFrame, Symbol, Time,
 };
 use crate::store::stacks::StackInterner;
 
@@ -96,7 +96,7 @@ impl Decoder {
                     continue;
                 }
                 Stored::Put(id, put) => event(Change::Put(put.read(ObjectId(id), &mut codes))),
-                Stored::Remove(id) => event(Change::Remove(ObjectId(id))),
+                Stored::Remove(id) => event(Change::Remove(ObjectId(id), OriginId(0))),
                 Stored::Info(text) => RecordEntry::Info(details::track_info(text)?.into()),
                 Stored::Symbol(text) => {
                     self.tracks.entry(track).or_default().languages.push(Language::of_file(text));

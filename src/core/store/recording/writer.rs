@@ -126,7 +126,10 @@ impl<W: Write> Writer<W> {
         if track.is_none()
             && !matches!(
                 entry,
-                RecordEntry::Inventory(_) | RecordEntry::Output(_) | RecordEntry::Exit(_)
+                RecordEntry::Inventory(_)
+                    | RecordEntry::Output(_)
+                    | RecordEntry::Exit(_)
+                    | RecordEntry::Stop(_)
             )
         {
             return Ok(());
@@ -263,12 +266,14 @@ fn is_in_tables(entry: &RecordEntry) -> bool {
         | RecordEntry::Symbol(_)
         | RecordEntry::Stack(_)
         | RecordEntry::Origin(_)
+        | RecordEntry::Source(_)
         | RecordEntry::Sample(_)
         | RecordEntry::Inventory(_) => true,
         RecordEntry::Event(_)
         | RecordEntry::Annotation(..)
         | RecordEntry::Evicted(..)
         | RecordEntry::Output(_)
-        | RecordEntry::Exit(_) => false,
+        | RecordEntry::Exit(_)
+        | RecordEntry::Stop(_) => false,
     }
 }

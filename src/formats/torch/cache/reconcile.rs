@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Object, ObjectState, coalesce, holes, subtract};
+use gpumem_core::model::{Object, ObjectState, OriginId, coalesce, holes, subtract};
 use gpumem_core::store::Journal;
 
 use super::{IdleRanges, TorchCacheMirror};
@@ -24,7 +24,7 @@ impl TorchCacheMirror {
         let is_stale = |block: &&Object| wanted.get(&block.address) != Some(&block.requested);
         let stale: Vec<_> = self.blocks.iter().filter(is_stale).map(|it| it.address).collect();
         for start in stale {
-            self.remove_block(journal, start);
+            self.remove_block(journal, start, OriginId::default());
         }
         let differs = have != want || count != self.blocks.len() || count != wanted.len();
         for gone in subtract(&have, &want) {

@@ -1,9 +1,11 @@
 //! Carries out the actions of keys and clicks, and advances playback on each tick.
 
+use gpumem_analysis::debug::Direction;
 use gpumem_analysis::query::fullest_position;
 use gpumem_analysis::query::tree::RowState;
+use gpumem_formats::debug::MoveTarget;
 
-use crate::app::action::{FormKind, LessonAction, UserAction};
+use crate::app::action::{DebugAction, FormKind, LessonAction, UserAction};
 use crate::app::form::Form;
 use crate::app::menu::Menu;
 use crate::app::message::Effect;
@@ -22,7 +24,10 @@ impl App {
             action,
             UserAction::First | UserAction::Latest | UserAction::Peak | UserAction::Back
         );
-        if cancels_load && self.detail_loader.cancel() && action == UserAction::Back {
+        if cancels_load
+            && (self.debugger.cancel() | self.detail_loader.cancel())
+            && action == UserAction::Back
+        {
             return self.playback.set_playing(false);
         }
         let has_map = self.view.has_map();
@@ -55,6 +60,10 @@ impl App {
             }
             UserAction::Mouse(gesture) => self.gesture(gesture),
             UserAction::Search => self.overlay = Some(Overlay::Prompt(Prompt::search())),
+            UserAction::Step(1) if self.debugger.stop().is_some() && self.cursor.follows_end() => {
+                self.act_in_debugger(DebugAction::Move(MoveTarget::Event, Direction::Forward));
+            }
+            UserAction::Debug(action) => self.act_in_debugger(action),
             UserAction::Step(stops) => self.step(stops),
             UserAction::Move(direction) => self.step(direction * self.stride()),
             UserAction::Seek(position) => self.seek_to(position),
@@ -127,6 +136,8 @@ impl App {
             self.move_in_map(rows);
         } else if self.view == View::Sites {
             self.tree.select(self.tree.selected().saturating_add_signed(rows));
+        } else if self.view == View::Step {
+            self.move_in_source(rows);
         } else if self.view == View::Runs {
             self.move_among_tracks(rows);
         } else if self.view == View::Output
@@ -166,7 +177,9 @@ impl App {
             View::Sites if self.tree.chosen().is_some_and(|row| row.state != RowState::Leaf) => {
                 self.tree.open_or_close()
             }
-            View::Sites if self.chosen_block().is_some() => self.overlay = Some(Overlay::Block(0)),
+            View::Sites | View::Step if self.chosen_block().is_some() => {
+                self.overlay = Some(Overlay::Block(0))
+            }
             View::Pools => {
                 let pool = self.moment().and_then(|moment| moment.pools().nth(self.row));
                 let mut roots = self.map.layout.roots().iter().map(|root| root.object);

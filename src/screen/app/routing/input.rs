@@ -3,6 +3,8 @@
 use anyhow::{Result, anyhow, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use gpumem_formats::{debug, script};
+
 use crate::app::action::UserAction;
 use crate::app::keys::action_for;
 use crate::app::menu::Menu;
@@ -39,6 +41,7 @@ impl App {
         match key.code {
             KeyCode::Char('c') if with_control && is_running => {
                 self.outbox.push(Effect::WriteToProgram(vec![INTERRUPT]));
+                self.release_program();
             }
             KeyCode::Char('c') if with_control => self.outbox.push(Effect::Quit),
             KeyCode::Char('z') if with_control => self.outbox.push(Effect::Suspend),
@@ -75,7 +78,10 @@ impl App {
     fn press_in_overlay(&mut self, key: KeyEvent) {
         let Some(mut overlay) = self.overlay.take() else { return };
         let choice = match &mut overlay {
-            Overlay::Prompt(prompt) => prompt.press(key, &self.sandbox.typed, || self.scope()),
+            Overlay::Prompt(prompt) if self.mode == AppMode::Explore => {
+                prompt.press(key, &self.sandbox.typed, |line| script::complete(line, &self.scope()))
+            }
+            Overlay::Prompt(prompt) => prompt.press(key, &self.debugger.typed, debug::complete),
             Overlay::Form(form) => form.press(key),
             Overlay::Menu(menu) => menu.press(key.code),
             Overlay::Help(top) | Overlay::Block(top) => scroll(top, key.code),
@@ -104,7 +110,9 @@ impl App {
 
     fn choose(&mut self, choice: OverlayChoice) -> Result<()> {
         match choice {
-            OverlayChoice::Command(text) => self.submit(&text)?,
+            OverlayChoice::Command(text) if self.mode == AppMode::Explore => self.submit(&text)?,
+            OverlayChoice::Command(text) => self.submit_to_debugger(&text)?,
+            OverlayChoice::Debug(command) => self.debug(command)?,
             OverlayChoice::Typed(text, start) => self.run_typed(&text, start)?,
             OverlayChoice::Search(query) => self.search(&query),
             OverlayChoice::SaveScript(name) => {

@@ -2,6 +2,7 @@
 
 mod actions;
 mod commands;
+mod debug;
 mod input;
 mod lessons;
 mod ranks;
@@ -17,6 +18,7 @@ use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
 use super::cursor::{Cursor, TrackMoment};
+use super::debugger::ProgramState;
 use super::menu::Menu;
 use super::message::{AppMessage, Effect};
 use super::state::{App, live_history};
@@ -72,6 +74,7 @@ impl App {
                 self.outbox.effects.extend(program.map(|program| program.resize(rows, columns)));
             }
         }
+        self.run_debugger_queue();
         self.refresh();
         self.start_jobs();
         std::mem::take(&mut self.outbox.effects)
@@ -97,6 +100,7 @@ impl App {
         self.diagnosis = Default::default();
         self.monitor = Default::default();
         self.map = Default::default();
+        self.step_view = Default::default();
         self.timeline.set_by_clock(false);
         self.what_if.forget_answer();
     }
@@ -117,7 +121,11 @@ impl App {
         for record in records {
             match (record.entry, &mut self.program) {
                 (RecordEntry::Output(bytes), Some(program)) => program.terminal.process(&bytes),
-                (RecordEntry::Exit(status), Some(program)) => program.status = Some(status),
+                (RecordEntry::Exit(status), Some(program)) => {
+                    program.status = Some(status);
+                    self.debugger.program = ProgramState::Free;
+                }
+                (RecordEntry::Stop(stop), Some(_)) => self.receive_stop(stop),
                 (entry, _) => Arc::make_mut(&mut self.history).apply(Record { entry, ..record }),
             }
         }
@@ -167,6 +175,9 @@ impl App {
         };
         let covers = track.info.covers;
         self.timeline.set_by_clock(covers.has_time() && !covers.blocks);
+        if self.view == View::Step && covers.blocks {
+            return self.go_to_start(track_number);
+        }
         let mut ranks = self.history.tracks.iter().filter_map(|track| track.info.rank);
         self.view = if self.is_job() && !ranks.all_equal() {
             View::Runs

@@ -11,6 +11,7 @@ use gpumem_core::store::Track;
 use crate::app::cursor::TrackMoment;
 use crate::app::diagnosis::DiagnosisRequest;
 use crate::app::job::QUICK_OBJECTS;
+use crate::app::overlay::Overlay;
 use crate::app::state::App;
 use crate::app::tree::{TreeInputs, TreeJob};
 use crate::app::view::{AppMode, View};
@@ -29,7 +30,7 @@ impl App {
         if (has_moved || self.map.is_stale)
             && let Some(moment) = self.cursor.moment(&self.history)
         {
-            self.map.rebuild(moment, self.cursor.latest_events(&self.history));
+            self.map.rebuild(moment, self.latest_events());
         }
         self.timeline.follow(self.timeline_extent());
         self.refresh_monitor();
@@ -39,7 +40,21 @@ impl App {
         if matches!(self.view, View::Overview | View::Sites) {
             self.refresh_tree();
         }
+        if self.view == View::Step {
+            self.refresh_step_view();
+        }
         self.ask_for_sources();
+    }
+
+    fn refresh_step_view(&mut self) {
+        let history = Arc::clone(&self.history);
+        let Some(track) = self.cursor.track(&history) else { return };
+        self.step_view.refresh(self.cursor.place(&history), track);
+        self.ask_for_variables();
+        if let Some(file) = self.step_focus().and_then(|it| Some(it.place()?.file.to_owned())) {
+            self.sources.ask_for(&history, track, &file, &mut self.outbox);
+            self.sources.ask_for_colours(track, &file, &mut self.outbox);
+        }
     }
 
     fn refresh_monitor(&mut self) {
@@ -102,7 +117,8 @@ impl App {
     }
 
     fn ask_for_sources(&mut self) {
-        let chosen = if self.view == View::Sites {
+        let chosen = if self.view == View::Sites || matches!(self.overlay, Some(Overlay::Block(_)))
+        {
             self.chosen_block().map(|block| (block.track_number, block.alive.object.origin))
         } else {
             let row = self.map.chosen().filter(|_| self.view.has_map());
@@ -112,7 +128,7 @@ impl App {
         let Some(track) = self.history.tracks.get(number) else { return };
         let frames = classified_frames(&track.names, origin);
         for (_, place) in frames.filter(|(code, _)| *code != CodeKind::Plumbing) {
-            self.sources.ask_for(place.file, &mut self.outbox);
+            self.sources.ask_for(&self.history, track, place.file, &mut self.outbox);
         }
     }
 
@@ -147,9 +163,8 @@ impl App {
         self.owners.collect();
         self.tree.collect();
         self.overview_tree.collect();
-        if let Some((file, text)) = self.sources.reading.take() {
-            self.sources.receive(file, &text.unwrap_or_default());
-        }
+        self.sources.collect();
+        self.collect_search();
     }
 
     fn collect_what_if(&mut self) {

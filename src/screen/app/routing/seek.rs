@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gpumem_analysis::query::{OwnerBands, TrackAnalysis};
 use gpumem_core::model::{EventId, Time};
 use gpumem_core::store::Track;
+use gpumem_core::store::recording::Detail;
 
 use crate::app::detail_loader::{ReloadedTrack, SeekTarget};
 use crate::app::state::App;
@@ -70,7 +71,8 @@ impl App {
         let viewed = Vec::from_iter(marks.into_iter().flatten().chain([destination.position]));
         let (budget, grouping) = (self.detail_loader.budget, self.owners.grouping());
         self.detail_loader.reading.start(destination, &mut self.outbox, move |progress| {
-            let track = gpumem_formats::read_again(&stored_at, budget, &viewed, progress)?;
+            let track =
+                gpumem_formats::read_again(&stored_at, budget, Detail::Around(&viewed), progress)?;
             let analysis = TrackAnalysis::of(&track);
             let bands = OwnerBands::of(&track, &analysis, grouping);
             Ok(ReloadedTrack { track, analysis, bands })

@@ -8,11 +8,11 @@ use gpumem_analysis::query::Grouping;
 use gpumem_analysis::query::address_layout::{LayoutObject, LayoutPiece, PieceKind};
 use gpumem_analysis::query::map_grid::{FOLD_CELLS, GridRow, GridSize, MapGrid};
 use gpumem_analysis::query::sections::{MapScope, SectionKind};
-use gpumem_core::model::{AddressCoverage, ObjectKind, OomCoverage, Symbol};
+use gpumem_core::model::{Address, AddressCoverage, ObjectKind, OomCoverage, Symbol};
 use gpumem_core::store::Moment;
 use ratatui::layout::Rect;
 
-use super::{MapColours, family_name, is_highlighted, paint};
+use super::{MapColours, event_address, family_name, is_highlighted, paint};
 use crate::app::{App, View};
 use crate::ui::canvas::{
     Canvas, StyledText, accent, faint, fit_width, join_caption, part_shown, split_left, split_top,
@@ -46,12 +46,15 @@ struct MapPainter<'a> {
     rounding_labelled: BTreeSet<usize>,
     /// The piece to highlight: the map's selection, or the block selected in the tree.
     chosen: Option<usize>,
+    /// The start of the block that the current event has allocated or freed.
+    event_at: Option<Address>,
 }
 
 impl MapPainter<'_> {
     fn is_lit(&self, piece: &LayoutPiece) -> bool {
         let block = self.app.map.layout.block_of(piece);
         block.is_some_and(|block| is_highlighted(self.app, block, self.moment))
+            || self.event_at.is_some_and(|address| piece.extent.contains(address))
     }
 
     /// Returns the possible labels for a piece, longest first.
@@ -309,6 +312,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
         _ => spot.map(|spot| spot.piece).filter(|_| app.view == View::Map),
     };
     let mut painter = MapPainter {
+        event_at: event_address(app, moment),
         app,
         moment,
         columns: frame.columns,

@@ -7,10 +7,11 @@ pub mod table;
 
 use std::ops::Range;
 
+use gpumem_analysis::debug::MemoryEvent;
 use gpumem_analysis::query::address_layout::{AddressLayout, LayoutPiece, PieceKind};
 use gpumem_analysis::query::sections::RootGroup;
 use gpumem_analysis::query::{BarSlice, OwnerBand, OwnerBands};
-use gpumem_core::model::{Object, ObjectKind, PoolKind, Symbol};
+use gpumem_core::model::{Address, Object, ObjectKind, PoolKind, Symbol};
 use gpumem_core::store::Moment;
 
 use super::canvas::StyledLine;
@@ -30,6 +31,14 @@ pub(super) fn is_highlighted(app: &App, object: &Object, moment: Moment) -> bool
     let name = moment.track.names.text(object.name);
     app.lesson.highlighted_names().iter().any(|lit| lit == name)
         || (app.shows_changes() && app.map.changed.contains(&object.id))
+}
+
+/// Returns the address of the block that the event at the cursor is about, in a program's history.
+fn event_address(app: &App, moment: Moment) -> Option<Address> {
+    let is_shown = app.view.has_map() && app.has_view(View::Step) && app.cursor.steps().is_empty();
+    let event =
+        MemoryEvent::among(moment.track, app.latest_events()).next_back().filter(|_| is_shown)?;
+    Some(event.block?.address)
 }
 
 /// Chooses the colour and shade of each address range in the address map.

@@ -34,6 +34,7 @@ pub mod hues {
 
     pub const GREY: PaletteColour = muted(0x96a0b3, 0x5d6675, [247, 241], Color::DarkGray);
     pub const SLATE: PaletteColour = muted(0x454e60, 0xb4bbc7, [239, 249], Color::DarkGray);
+    pub const SHADE: PaletteColour = muted(0x2b3044, 0xe6e9f2, [236, 254], Color::Reset);
     pub const TEAL: PaletteColour = bright(0x5fd7d7, 0x00777f, Color::Cyan);
     pub const GREEN: PaletteColour = bright(0x74d69a, 0x177a3e, Color::Green);
     pub const AMBER: PaletteColour = bright(0xf2bd57, 0xa86500, Color::Yellow);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::time::Duration;
 
-use gpumem_analysis::query::lanes::{Lane, LaneInputs, LaneKind, OomMarker};
+use gpumem_analysis::query::lanes::{Lane, LaneInputs, LaneKind, LimitLine, OomMarker};
 use gpumem_analysis::query::series::last_poll_time;
 use gpumem_analysis::query::{BarSlice, OwnerBand, SliceOwner};
 use gpumem_core::model::{Bytes, CapacityKind, GIB, MemoryAccount, UsageCategory};
@@ -166,7 +166,14 @@ fn chart(plot: &TimelineContext, lane: &Lane, reach: Bytes, rows: usize) -> (Sta
     if let Some((columns, oom)) = oom.into_iter().find(|(columns, _)| !columns.is_empty()) {
         chart.name_request(columns, oom);
     }
-    let above = lane.limits.iter().filter(|&&limit| !chart.draw_ceiling(limit));
+    let levels =
+        plot.app.debugger.breakpoints.levels().filter(|_| lane.measure == LaneKind::Device);
+    let limits = lane
+        .limits
+        .iter()
+        .copied()
+        .chain(levels.map(|size| LimitLine { label: "break above", size }));
+    let above = limits.filter(|&limit| !chart.draw_ceiling(limit));
     let above = above.map(|limit| format!("{} {} ↑", limit.label, limit.size)).join("  ");
     draw_cursor(&mut chart.rows, plot.cursor);
     (chart, above)

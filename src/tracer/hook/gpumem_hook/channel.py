@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import os
 import sys
@@ -38,6 +39,11 @@ def immortal(thing: object) -> int:
     return id(thing)
 
 
+def thread_state() -> int:
+    state: int = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
+    return state
+
+
 def code_of(handler: Any) -> object:
     """Returns the code of a function, a method, a `partial` of one, or a callable object."""
     from functools import partial
@@ -71,6 +77,8 @@ class Channel:
         self.library = ctypes.PyDLL(os.path.join(folder, LIBRARY_NAME))
         self.has_api: bool = sys.implementation.name == "cpython" and self.call("load_api")
         self.reads_python = False
+        # These are the main thread's id and the address of its `PyThreadState`.
+        self.main_thread = (_thread.get_ident(), thread_state() if self.has_api else 0)
         # These are the heads of the garbage collector's lists, if the library can read those.
         self.generations: list[int] = []
 

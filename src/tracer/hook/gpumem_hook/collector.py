@@ -67,12 +67,15 @@ def fill_gc_padding() -> None:
 class PausedCollector:
     """Keeps the hook's own objects from starting a collection, which would free the evidence.
 
-    Beside other threads it does nothing, since their garbage must not have to wait for us.
+    Beside other threads it does nothing unless asked, since their garbage must not wait for us.
     """
+
+    def __init__(self, beside_threads: bool = False) -> None:
+        self.beside_threads = beside_threads
 
     def __enter__(self) -> None:
         self.count = gc.get_count()[0]
-        self.has_paused = gc.isenabled() and is_single_threaded()
+        self.has_paused = gc.isenabled() and (self.beside_threads or is_single_threaded())
         if self.has_paused:
             gc.disable()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import Any
 
-from . import errors, measuring
+from . import debugging, errors, measuring
 from .channel import Channel
 from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
@@ -21,6 +21,8 @@ def install(cupy: Any, channel: Channel) -> None:
         unless_overridden=("__getattribute__", "data", "shape", "dtype"),
     )
     scanner = HeapScanner(channel, "CuPy", lambda: arrays)
+    debugging.list_variables_of(scanner, channel)
+    channel.call("hook_pauses_at_oom")
     out_of_memory = cupy.cuda.memory.OutOfMemoryError
 
     def report(error: BaseException) -> None:
@@ -30,6 +32,7 @@ def install(cupy: Any, channel: Channel) -> None:
     def notice(error: BaseException) -> None:
         if isinstance(error, out_of_memory) and errors.mark_seen(error):
             channel.attempt("A CuPy OOM was not read", lambda: report(error))
+            debugging.pause_at_oom(channel)
             measuring.hold_if_fatal(error, channel)
 
     errors.watch(out_of_memory, notice, channel)

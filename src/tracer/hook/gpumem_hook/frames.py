@@ -7,7 +7,7 @@ import sys
 
 from . import OWN_CODE
 from .binary import WORD, peek, peek_word
-from .channel import ABSENT, Channel, Unsupported, require, words
+from .channel import ABSENT, Channel, Unsupported, require, thread_state, words
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ DEEPEST_STACK = 128
 
 def raw_frames(layout: dict[str, int]) -> Iterator[int]:
     """Yields the address of each of this thread's frames, found as the library will find them."""
-    holder = ctypes.PYFUNCTYPE(ctypes.c_size_t)(("PyThreadState_Get", ctypes.pythonapi))()
+    holder = thread_state()
     if layout["c_frame"] != ABSENT:
         # It lies on the C stack, and is this generator's own for as long as that runs.
         holder = ctypes.c_size_t.from_address(readable(holder + layout["c_frame"])).value

@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from . import collector, errors, jax_values, measuring, xla_plugin
+from . import collector, debugging, errors, jax_values, measuring, xla_plugin
 from .channel import Channel
 from .frames import current_stack
 from .scan import SHARE_OF_TIME, ArrayGetters, HeapScanner
@@ -65,6 +65,8 @@ class JaxHook:
         self.scanner = HeapScanner(
             channel, "JAX", partial(describe_arrays, channel), mode=errors.UnpatchedExceptions
         )
+        debugging.list_variables_of(self.scanner, channel)
+        channel.call("hook_pauses_at_oom")
         self.is_busy = False
         self.plans_due = 0.0
         atexit.register(self.at_exit)
@@ -98,6 +100,7 @@ class JaxHook:
             try:
                 with collector.PausedCollector():
                     self.channel.attempt("A JAX OOM was not read", lambda: self.report(error))
+                debugging.pause_at_oom(self.channel)
             finally:
                 self.is_busy = False
             measuring.hold_if_fatal(error, self.channel)

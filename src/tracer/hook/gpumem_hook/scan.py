@@ -15,7 +15,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from . import collector, errors
@@ -66,6 +66,12 @@ def is_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & CO_OPTIMIZED)
 
 
+def function_scope(code: CodeType, skipped: int, thread: int = 0) -> object:
+    """Describes a running function's variables, as the library's `offer_scope` reads them."""
+    slots = {name: slot_of(code, name) for name in code.co_varnames + code.co_cellvars}
+    return (code, skipped, slots, thread)
+
+
 def scopes(channel: Channel) -> list[object]:
     """Returns the scopes of the program's own code, outermost first, since those live longest.
 
@@ -77,8 +83,7 @@ def scopes(channel: Channel) -> list[object]:
     running = list(filter(is_own, program_frames()))
     for frame in filter(is_function, running if channel.reads_python else ()):
         code = frame.f_code
-        slots = {name: slot_of(code, name) for name in code.co_varnames + code.co_cellvars}
-        found.append((code, calls[id(code)], slots))
+        found.append(function_scope(code, calls[id(code)]))
         calls[id(code)] += 1
     error = errors.uncaught()
     steps = errors.steps_of(error) if error else []
@@ -115,15 +120,17 @@ class HeapScanner:
         # The latest handler runs first, so this one comes before the framework shuts down.
         atexit.register(self.at_exit)
 
-    def request(self, arrays: ArrayGetters, results: list[Any]) -> bool:
-        """Returns whether the scan ran to its end."""
+    def request(
+        self, kind: str, arrays: ArrayGetters, roots: list[object], results: list[Any], *more: int
+    ) -> bool:
+        """Calls one of the library's scans, and returns whether it ran to its end."""
         heads = self.channel.generations or [0] * collector.MOST_LISTS
         functions = (gc.isenabled, gc.disable, gc.enable)
-        objects = (*functions, scopes(self.channel), results, *SKIPPED_TYPES, *COLLECTIONS, *arrays)
+        objects = (*functions, roots, results, *SKIPPED_TYPES, *COLLECTIONS, *arrays)
         owners = words(map(id, self.owners))
         torch = ctypes.addressof(owners) if self.owners else 0
         with self.mode():
-            return bool(self.channel.call("scan", words([*heads, *map(id, objects), torch])))
+            return bool(self.channel.call(kind, words([*heads, *map(id, objects), torch]), *more))
 
     def scan_and_send(self) -> None:
         arrays = self.describe()
@@ -136,7 +143,7 @@ class HeapScanner:
             "without the GIL, other threads cannot be held",
         )
         results: list[Any] = []
-        if not self.request(arrays, results):
+        if not self.request("scan", arrays, scopes(self.channel), results):
             self.channel.send("note", STOPPED_EARLY)
         if not self.channel.generations:
             self.channel.send("note", ONLY_VARIABLES)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from . import collector, errors, measuring
+from . import collector, debugging, errors, measuring
 from .channel import Channel, Unsupported
 from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
@@ -74,6 +74,7 @@ class TorchHook:
         self.torch = torch
         self.channel = channel
         self.scanner = scanner_for(torch, channel)
+        debugging.list_variables_of(self.scanner, channel)
         self.tracker: TraceTracker | None = None
         self.recorder: HistoryRecorder | None = None
         # These notes are sent only if the program goes on to use CUDA.
@@ -112,6 +113,7 @@ class TorchHook:
             self.recorder.start()
             atexit.register(self.read_at_exit)
         torch._C._cuda_attach_out_of_memory_observer(self.observer(OOM_NOT_READ, self.report_oom))
+        self.channel.call("hook_pauses_at_oom")
         if REJECTING in conf:
             observe = self.observer(OOM_NOT_READ, self.report_rejection)
             errors.watch_constructor(
@@ -145,6 +147,7 @@ class TorchHook:
         oom = {"device": device, "needed": needed, "allowed": allowed, "total": total}
         self.channel.send("torch_failure", {**oom, **more, "stack": current_stack()})
         self.scanner.scan()
+        debugging.pause_at_oom(self.channel)
 
     def report_oom(self, device: int, needed: int, allowed: int, free: int) -> None:
         self.send_oom(device, needed, allowed, free=free)

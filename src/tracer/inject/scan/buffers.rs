@@ -21,11 +21,13 @@ pub struct ArrayInfo {
     pub role: &'static str,
     pub held: String,
     pub garbage: String,
+    /// In a list of variables, this is the index of the scope that `name` belongs to.
+    pub scope: Option<usize>,
 }
 
 impl ArrayInfo {
     fn fields(&self) -> [(&'static str, &str); 5] {
-        let Self { name, module, role, held, garbage } = self;
+        let Self { name, module, role, held, garbage, .. } = self;
         [("name", name), ("module", module), ("role", role), ("held", held), ("garbage", garbage)]
     }
 }
@@ -44,6 +46,8 @@ struct Buffer {
 pub struct BufferTable<'a> {
     request: &'a ScanRequest,
     by_address: HashMap<i64, Buffer>,
+    /// These are further names of buffers, each with its own shape.
+    aliases: Vec<(i64, Buffer)>,
     dtypes: Vec<PyRef>,
 }
 
@@ -61,7 +65,7 @@ fn write_string(json: &mut String, text: &str) {
 
 impl<'a> BufferTable<'a> {
     pub fn new(request: &'a ScanRequest) -> Self {
-        Self { request, by_address: HashMap::new(), dtypes: Vec::new() }
+        Self { request, by_address: HashMap::new(), aliases: Vec::new(), dtypes: Vec::new() }
     }
 
     /// Returns the start of an array's buffer, or `None` if it has none of its own on a GPU, or if
@@ -122,6 +126,16 @@ impl<'a> BufferTable<'a> {
         Some(())
     }
 
+    /// Adds a name for an array, even if its buffer has another. Returns whether it has a buffer.
+    pub fn add_alias(&mut self, array: &PyRef, info: ArrayInfo, budget: &mut ScanBudget) -> bool {
+        let Some(address) = self.address_of(array) else { return self.add(array, || info, budget) };
+        let known = self.by_address.remove(&address);
+        self.add_at(address, array, &info, budget);
+        let alias = known.and_then(|known| self.by_address.insert(address, known));
+        self.aliases.extend(alias.map(|alias| (address, alias)));
+        true
+    }
+
     /// Returns whether it is an array with a buffer, or with shards that have.
     pub fn add(
         &mut self,
@@ -150,10 +164,15 @@ impl<'a> BufferTable<'a> {
     /// Appends the rows as JSON to the request's `results`, and then the dtypes that they number.
     pub fn write_results(self) {
         let mut json = String::from("[");
-        for (address, Buffer { info, shape, dtype, .. }) in &self.by_address {
+        let aliases = self.aliases.iter().map(|(address, buffer)| (address, buffer));
+        for (address, Buffer { info, shape, bytes, dtype }) in self.by_address.iter().chain(aliases)
+        {
             let comma = if json.len() > 1 { "," } else { "" };
             let _ =
                 write!(json, r#"{comma}{{"address":{address},"shape":{shape:?},"dtype":{dtype}"#);
+            if let Some(scope) = info.scope {
+                let _ = write!(json, r#","scope":{scope},"bytes":{bytes}"#);
+            }
             for (field, text) in info.fields().into_iter().filter(|(_, text)| !text.is_empty()) {
                 let _ = write!(json, r#","{field}":"#);
                 write_string(&mut json, text);

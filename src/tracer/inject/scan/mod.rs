@@ -8,6 +8,7 @@ mod budget;
 mod buffers;
 mod found;
 mod heap;
+mod listing;
 mod request;
 mod torch;
 mod variables;
@@ -18,6 +19,7 @@ use self::budget::ScanBudget;
 use self::buffers::{ArrayInfo, BufferTable};
 use self::found::FoundObjects;
 pub use self::heap::GcLists;
+pub use self::listing::list_variables;
 pub use self::request::ScanRequest;
 use self::torch::TorchOwners;
 use super::cpython::PyRef;
@@ -62,11 +64,11 @@ impl ScanState<'_> {
                 owners.add_optimizer(optimizer, &mut self.buffers, &mut self.budget);
             }
         }
-        for (array, path) in variables.arrays() {
+        for found in variables.arrays() {
             if !self.budget.has_time() {
                 break;
             }
-            let name = path();
+            let (array, name) = (found.object(), found.path());
             // A container is what can pile arrays up.
             let (holder, index) = name.split_once('[').unwrap_or((&name, ""));
             let held = if index.is_empty() { String::new() } else { format!("`{holder}`") };

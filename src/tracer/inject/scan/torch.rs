@@ -28,6 +28,11 @@ pub struct TorchOwners<'a> {
     /// The visited autograd nodes are kept alive here, so that their ids are not used again.
     nodes: HashMap<usize, PyRef>,
     saved_names: HashMap<PyType, Vec<PyRef>>,
+    /// This is the `scope` of the names that are added next.
+    pub scope: Option<usize>,
+    /// A paused backward pass can be in the middle of freeing a gradient, which must then not be
+    /// read.
+    pub with_gradients: bool,
 }
 
 impl<'a> TorchOwners<'a> {
@@ -37,12 +42,14 @@ impl<'a> TorchOwners<'a> {
             seen_modules: HashSet::new(),
             nodes: HashMap::new(),
             saved_names: HashMap::new(),
+            scope: None,
+            with_gradients: true,
         }
     }
 
     /// Names a module's tensors as `named_parameters` would, without calling that, since a subclass
     /// can override it.
-    fn add_module(
+    pub fn add_module(
         &mut self,
         module: &PyRef,
         path: &mut Vec<String>,
@@ -63,6 +70,7 @@ impl<'a> TorchOwners<'a> {
                 name: [path, &own[..]].concat().join("."),
                 module: owner.unwrap_or_default(),
                 role,
+                scope: self.scope,
                 ..ArrayInfo::default()
             }
         };
@@ -70,6 +78,7 @@ impl<'a> TorchOwners<'a> {
             let ask = |getter: &PyRef| getter.call(Some(&weight));
             if budget.has_time()
                 && buffers.add(&weight, || info(&name, "", "parameter"), budget)
+                && self.with_gradients
                 && ask(&self.torch.is_leaf).and_then(|it| it.integer()) == Some(1)
                 && let Some(gradient) = ask(&self.torch.grad)
             {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::budget::ScanBudget;
 use super::found::FoundObjects;
 use super::request::ScanRequest;
-use crate::cpython::{PyRef, PyType, api};
+use crate::cpython::{self, PyRef, PyType, api};
 use crate::python;
 
 const DEEPEST_PATH: u8 = 8;
@@ -32,6 +32,7 @@ struct PathNode {
     step: PathStep,
     object: PyRef,
     depth: u8,
+    scope: usize,
 }
 
 /// A Python container that the search from the program's variables has yet to finish reading, with
@@ -46,6 +47,8 @@ pub struct VariablePaths {
     nodes: Vec<PathNode>,
     /// These are the indexes of the nodes that are arrays.
     arrays: Vec<usize>,
+    /// These are the indexes of the nodes that are PyTorch modules.
+    modules: Vec<usize>,
 }
 
 impl VariablePaths {
@@ -66,9 +69,45 @@ impl VariablePaths {
         self.path_of(*parent) + &step
     }
 
-    /// Returns each array, with a function that writes the expression which reaches it.
-    pub fn arrays(&self) -> impl Iterator<Item = (&PyRef, impl FnOnce() -> String)> {
-        self.arrays.iter().map(move |&node| (&self.nodes[node].object, move || self.path_of(node)))
+    fn found<'a>(&'a self, nodes: &'a [usize]) -> impl Iterator<Item = FoundPath<'a>> {
+        nodes.iter().map(move |&node| FoundPath { paths: self, node })
+    }
+
+    /// Returns each array, the shortest paths first. One that several variables name directly comes
+    /// once for each.
+    pub fn arrays(&self) -> impl Iterator<Item = FoundPath<'_>> {
+        self.found(&self.arrays)
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = FoundPath<'_>> {
+        self.found(&self.modules)
+    }
+}
+
+/// An object that the search has found, with the way to it.
+#[derive(Clone, Copy)]
+pub struct FoundPath<'a> {
+    paths: &'a VariablePaths,
+    node: usize,
+}
+
+impl<'a> FoundPath<'a> {
+    pub fn object(self) -> &'a PyRef {
+        &self.paths.nodes[self.node].object
+    }
+
+    /// Writes the expression that reaches the object.
+    pub fn path(self) -> String {
+        self.paths.path_of(self.node)
+    }
+
+    /// Returns the index of the scope whose variable the path starts with.
+    pub fn scope(self) -> usize {
+        self.paths.nodes[self.node].scope
+    }
+
+    pub fn is_variable(self) -> bool {
+        self.paths.nodes[self.node].depth == 0
     }
 }
 
@@ -80,6 +119,8 @@ struct VariableSearch<'a> {
     /// This many bytes of the budget are left for the later phases of the scan.
     reserve: usize,
     is_full: bool,
+    /// This is the index of the scope whose variables are being offered.
+    scope: usize,
     variables: VariablePaths,
     seen: HashSet<usize>,
     first_turns: VecDeque<ContainerCursor>,
@@ -94,7 +135,8 @@ impl VariableSearch<'_> {
         let leads_on = depth < DEEPEST_PATH
             && class.can_hold_objects()
             && !self.request.skipped_types.iter().any(|&end| class.extends(end));
-        if !(is_array || leads_on) || self.seen.contains(&object.id()) {
+        let is_alias = is_array && parent.is_none();
+        if !(is_array || leads_on) || (self.seen.contains(&object.id()) && !is_alias) {
             return;
         }
         self.is_full |= !self.budget.take(BYTES_PER_NODE, self.reserve);
@@ -105,21 +147,43 @@ impl VariableSearch<'_> {
         if is_array {
             self.variables.arrays.push(node);
         } else {
+            if self.request.torch.is_some_and(|torch| class.extends(torch.module)) {
+                self.variables.modules.push(node);
+            }
             self.found.add_if_owner(self.request, &object);
             self.first_turns.push_back(ContainerCursor { node, position: 0 });
         }
         self.seen.insert(object.id());
-        self.variables.nodes.push(PathNode { parent: parent.unwrap_or(0), step, object, depth });
+        let scope = parent.map_or(self.scope, |parent| self.variables.nodes[parent].scope);
+        self.variables.nodes.push(PathNode {
+            parent: parent.unwrap_or(0),
+            step,
+            object,
+            depth,
+            scope,
+        });
     }
 
     /// A scope is a dictionary, or for a running function its code, the number of calls of the same
-    /// code that lie further in, and each variable's place among its locals.
+    /// code that lie further in, each variable's place among its locals, and the address of its
+    /// thread's state, or 0 for this thread.
     fn offer_scope(&mut self, scope: PyRef) {
         let call = scope.item(0).zip(scope.item(1).and_then(|it| it.integer()));
         let frame = call.and_then(|(code, skipped)| {
-            let frames = python::running()?.own_frames();
+            let python = python::running()?;
+            let thread = match scope.item(3)?.integer()? as usize {
+                0 => python.own_thread(),
+                // SAFETY: the scan holds the GIL.
+                wanted => unsafe { cpython::thread_states() }.find(|&it| it == wanted)?,
+            };
+            // SAFETY: the thread is this one, or a live one that the GIL holds up.
+            let frames = unsafe { python.frames_of(thread) };
             frames.filter(|frame| frame.code() == code.id()).nth(skipped as usize)
         });
+        // A function of another thread may have returned since the hook saw it.
+        if scope.length().is_some() && frame.is_none() {
+            return;
+        }
         for (name, mut value) in scope.item(2).unwrap_or_else(|| scope.clone()).entries() {
             if let Some(frame) = frame {
                 // SAFETY: the hook has the index from the frame's own code. The frame keeps the
@@ -210,13 +274,15 @@ pub fn search(
         reserve: budget.bytes_left() / 3 * 2,
         budget,
         is_full: false,
-        variables: VariablePaths { nodes: Vec::new(), arrays: Vec::new() },
+        scope: 0,
+        variables: VariablePaths { nodes: Vec::new(), arrays: Vec::new(), modules: Vec::new() },
         seen: HashSet::new(),
         first_turns: VecDeque::new(),
         later_turns: VecDeque::new(),
     };
     for scope in request.scopes.clone().items() {
         search.offer_scope(scope);
+        search.scope += 1;
     }
     while let Some(turn) = search.first_turns.pop_front().or_else(|| search.later_turns.pop_front())
         && search.can_go_on()

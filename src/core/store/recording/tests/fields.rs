@@ -314,7 +314,7 @@ fn page_summary(events: u64) -> Change {
 }
 
 fn events() -> Vec<RecordEntry> {
-    let mut later = vec![Change::Remove(id(300))];
+    let mut later = vec![Change::Remove(id(300), Default::default())];
     later.extend((0..5).map(pool));
     later.push(Change::PoolGone(Symbol(2)));
     later.extend((0..5).map(transfer));

@@ -11,7 +11,7 @@ use super::figures::{GpuInventory, Sample, TotalsRange};
 use super::records::{self, DeltaBase, Put, Tag};
 use super::stored::{Codes, Stored};
 use super::tracks::{Annotation, TrackInfo};
-use crate::model::{self, Change, Event, PageSummary, Symbol, text};
+use crate::model::{self, Change, Event, OriginId, PageSummary, Symbol, text};
 use crate::store::recording::summary::Summary;
 
 /// A cursor over one record's body. Each method takes the next field, or returns `None` if that
@@ -54,7 +54,8 @@ impl<'a> BodyReader<'a> {
         let annotation = self.read::<Annotation, _>()?;
         let name = Symbol(self.take().unwrap_or(0));
         let is_garbage = self.take().unwrap_or(false);
-        Some(model::Annotation { name, is_garbage, ..annotation })
+        let forward = OriginId(self.take().unwrap_or(0));
+        Some(model::Annotation { name, is_garbage, forward, ..annotation })
     }
 
     pub fn info(&mut self) -> Option<model::TrackInfo> {
@@ -94,7 +95,10 @@ impl<'a> BodyReader<'a> {
                 let (step, put) = self.take::<(i32, Put)>()?;
                 Change::Put(put.read(previous.id_after(step)?, &mut self.codes))
             }
-            Tag::Remove => Change::Remove(previous.id_after(self.take()?)?),
+            Tag::Remove => {
+                let id = previous.id_after(self.take()?)?;
+                Change::Remove(id, OriginId(self.take().unwrap_or(0)))
+            }
             Tag::Pool => Change::Pool(self.read::<Pool, _>()?.into()),
             Tag::PoolGone => Change::PoolGone(Symbol(self.take()?)),
             Tag::Transfer => Change::Transfer(self.read::<Transfer, _>()?),

@@ -151,6 +151,7 @@ impl Decoder {
                 RecordEntry::Evicted(body.take()?, body.read::<TrackCounters, _>()?.into())
             }
             Tag::Output => RecordEntry::Output(body.take::<&[u8]>()?.into()),
+            Tag::Stop => RecordEntry::Stop(body.take()?),
             Tag::Exit => RecordEntry::Exit(body.read::<Exit, _>()?),
             _ => {
                 let event = body.event(tag, &mut self.previous)?;
@@ -175,6 +176,10 @@ impl Decoder {
                 RecordEntry::Info(info.into())
             }
             Tag::Symbol | Tag::Stack | Tag::Origin => return self.name(tag, body, output),
+            Tag::Source => {
+                let (path, checksum, text) = body.take()?;
+                RecordEntry::Source(model::RecordedSource { path, checksum, text }.into())
+            }
             Tag::Sample => RecordEntry::Sample(body.sample()?.into()),
             Tag::Inventory => RecordEntry::Inventory(body.inventory()?.into()),
             Tag::Summary => {

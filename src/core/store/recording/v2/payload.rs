@@ -87,6 +87,8 @@ impl Payload {
             RecordEntry::Inventory(it) => {
                 self.put_with(Tag::Inventory, GpuInventory::of(it), ProcessIdentities::of(it))
             }
+            RecordEntry::Source(it) => self.put(Tag::Source, (&it.path, it.checksum, &it.text)),
+            RecordEntry::Stop(stop) => self.put(Tag::Stop, stop),
             RecordEntry::Output(bytes) => self.put(Tag::Output, bytes),
             RecordEntry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),
         }
@@ -94,6 +96,10 @@ impl Payload {
 
     pub fn put_annotation(&mut self, id: ObjectId, known: &model::Annotation) -> io::Result<()> {
         match known.name.0 {
+            name if known.forward.0 != 0 => {
+                let appended = (name, known.is_garbage, known.forward.0);
+                self.put(Tag::Annotation, (id.0, Annotation::of(known), appended))
+            }
             name if known.is_garbage => {
                 self.put(Tag::Annotation, (id.0, Annotation::of(known), name, true))
             }
@@ -127,9 +133,9 @@ impl Payload {
                 let step = self.previous.step_to_id(object.id);
                 self.put(Tag::Put, (later, step, Put::of(object)))
             }
-            Change::Remove(id) => {
+            Change::Remove(id, origin) => {
                 let step = self.previous.step_to_id(*id);
-                self.put(Tag::Remove, (later, step))
+                self.put_with(Tag::Remove, (later, step), Some(origin.0).filter(|&it| it != 0))
             }
             Change::Pool(pool) => self.put(Tag::Pool, (later, Pool::of(pool))),
             Change::PoolGone(name) => self.put(Tag::PoolGone, (later, name.0)),

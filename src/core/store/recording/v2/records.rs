@@ -28,7 +28,7 @@ pub enum Tag {
     // since the event before, modulo 2⁶⁴.
     /// `Put`.
     Put = 1,
-    /// The step from the id before.
+    /// The step from the id before, and then the origin of the free if it is known.
     Remove = 2,
     /// `Pool`.
     Pool = 3,
@@ -55,7 +55,8 @@ pub enum Tag {
     Stack = 13,
     /// Its number and `Origin`.
     Origin = 14,
-    /// The object's id and `Annotation`, then the symbol of its name, and then whether it is garbage.
+    /// The object's id and `Annotation`, then the symbol of its name, whether it is garbage, and the
+    /// origin of its forward operation.
     Annotation = 15,
     /// The number of evicted events, and `TrackCounters`.
     Evicted = 16,
@@ -73,6 +74,10 @@ pub enum Tag {
     Checkpoint = 22,
     /// `FrameRange`, in the index.
     Run = 23,
+    /// A source file's path, its checksum if known, and its text if stored.
+    Source = 24,
+    /// Where a live program waits. Only a screen is sent this, so its form is not frozen.
+    Stop = 25,
 }
 
 /// Takes the next record's tag and body off a payload, if it is whole.

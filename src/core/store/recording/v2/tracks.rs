@@ -141,5 +141,5 @@ stored_struct! {
         operation: u32,
         held_because: u32,
     }
-    without { name, is_garbage }
+    without { name, is_garbage, forward }
 }

@@ -1,0 +1,283 @@
+//! The source panel: one file of the current event's stack, with each line's live bytes in the
+//! gutter, and the stack under it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use gpumem_analysis::debug::{DebugFrame, EventSummary, FrameRole, LineBytes};
+use gpumem_analysis::query::{CodeKind, OwnerBand, SourceLocation};
+use gpumem_core::model::{Bytes, text};
+use gpumem_core::store::Moment;
+use gpumem_formats::source::{SourceProof, TokenKind};
+use itertools::Itertools;
+use ratatui::layout::Rect;
+
+use crate::app::{App, DebugAction, SourceFile, SourceOrigin, StepFocus, UserAction};
+use crate::ui::bar::CellScale;
+use crate::ui::canvas::{
+    Canvas, StyledLine, StyledText, accent, faint, join_caption, plain, split_left, split_top,
+    strong, styled, visible_rows, warning, width, wrap,
+};
+use crate::ui::paint::{CellRow, FillKind, Rasterizer};
+use crate::ui::theme::TextStyle;
+
+const SIZE_WIDTH: usize = 10;
+/// A line's bar takes the panel's width divided by this.
+const BAR_DIVISOR: usize = 12;
+const ARROW: &str = " › ";
+
+fn token_style(kind: TokenKind) -> TextStyle {
+    match kind {
+        TokenKind::Plain => TextStyle::Plain,
+        TokenKind::Keyword => TextStyle::Accent,
+        TokenKind::String => TextStyle::Good,
+        TokenKind::Constant => TextStyle::Warning,
+        TokenKind::Comment => TextStyle::Faint,
+        TokenKind::Definition => TextStyle::Strong,
+    }
+}
+
+/// Draws the columns before a line's text.
+struct Gutter<'a> {
+    app: &'a App,
+    focus: &'a StepFocus<'a>,
+    file: &'a str,
+    bytes: &'a BTreeMap<u32, LineBytes>,
+    /// A full bar stands for the peak, so bars keep their scale as the cursor moves.
+    peak: Bytes,
+    bar_width: usize,
+    number_width: usize,
+}
+
+impl Gutter<'_> {
+    fn bar(&self, bytes: Option<&LineBytes>) -> StyledLine {
+        let scale = CellScale::new(self.peak, self.bar_width);
+        let mut row = Rasterizer::row(self.bar_width);
+        let mut start = Bytes::ZERO;
+        for (band, size) in bytes.iter().flat_map(|it| OwnerBand::all().zip(it.bands)) {
+            if !size.is_zero() {
+                row.add(scale.range(start..start + size), FillKind::Band(band));
+                start += size;
+            }
+        }
+        CellRow::new(row.take()).line()
+    }
+
+    fn marker(&self, number: u32) -> StyledText {
+        let is_here =
+            |frame: &&DebugFrame| frame.place.file == self.file && frame.place.line == number;
+        let chosen = self.focus.chosen_frame();
+        match chosen.iter().chain(&self.focus.frames).find(is_here).map(|frame| frame.role) {
+            Some(FrameRole::Running) if self.focus.borrowed_from.is_none() => warning("▶"),
+            Some(FrameRole::Forward) => accent("◆"),
+            Some(_) => faint("▸"),
+            None => plain(" "),
+        }
+    }
+
+    fn of(&self, number: u32) -> StyledLine {
+        let bytes = self.bytes.get(&number);
+        let size = bytes.map_or_else(String::new, |it| it.total().to_string());
+        let has_breakpoint = self.app.debugger.breakpoints.at_line(self.file, number).is_some();
+        let mut line = vec![strong(format!("{size:>SIZE_WIDTH$} "))];
+        line.extend(self.bar(bytes));
+        line.push(styled(TextStyle::Bad, if has_breakpoint { "●" } else { " " }));
+        line.push(self.marker(number));
+        line.push(faint(format!("{number:>0$} ", self.number_width)));
+        line
+    }
+}
+
+/// Returns the frames as a trail from the outermost, with as many around the chosen one as fit.
+fn trail(focus: &StepFocus, room: usize) -> Vec<(Option<usize>, StyledText)> {
+    let entry = |index: usize| {
+        let DebugFrame { place, code, role } = focus.frames[index];
+        let begins_forward =
+            role == FrameRole::Forward && (index == 0 || focus.frames[index - 1].role != role);
+        let style = match code {
+            _ if index == focus.frame => TextStyle::Chosen,
+            CodeKind::User => TextStyle::Plain,
+            _ => TextStyle::Faint,
+        };
+        let name = if index == focus.frame { place.to_string() } else { place.brief() };
+        let lead = if begins_forward {
+            " ◆ forward: "
+        } else if index > 0 {
+            ARROW
+        } else {
+            ""
+        };
+        [(None, faint(lead)), (Some(index), styled(style, name))]
+    };
+    let length = |index| width(&entry(index).map(|(_, text)| text));
+    let (mut first, mut last) = (focus.frame, focus.frame);
+    // Each end may need an ellipsis.
+    let mut spare = room.saturating_sub(length(first) + ARROW.len() + 1);
+    loop {
+        let before = (first, last);
+        if let Some(left) = first.checked_sub(1).and_then(|it| spare.checked_sub(length(it))) {
+            (first, spare) = (first - 1, left);
+        }
+        if let Some(left) =
+            (last + 1 < focus.frames.len()).then(|| spare.checked_sub(length(last + 1))).flatten()
+        {
+            (last, spare) = (last + 1, left);
+        }
+        if before == (first, last) {
+            break;
+        }
+    }
+    let start = (first > 0).then(|| (None, faint("…")));
+    let end = (last + 1 < focus.frames.len()).then(|| (None, faint(" › …")));
+    start.into_iter().chain((first..=last).flat_map(entry)).chain(end).collect()
+}
+
+fn draw_trail(canvas: &mut Canvas, area: Rect, focus: &StepFocus) {
+    let mut line = StyledLine::new();
+    for (frame, text) in trail(focus, area.width.into()) {
+        let place =
+            split_left(split_left(area, width(&line)).1, width(std::slice::from_ref(&text))).0;
+        if let Some(frame) = frame {
+            canvas.target(place, 0, UserAction::Debug(DebugAction::SelectFrame(frame)));
+        }
+        line.push(text);
+    }
+    canvas.line(area, 0, &line);
+}
+
+/// Says how the chosen frame relates to the event, unless it is simply running.
+fn relation(app: &App, moment: Moment, focus: &StepFocus) -> String {
+    let node = || EventSummary::of(moment.track, app.analysis()?, &focus.event?).node;
+    match (focus.borrowed_from, focus.chosen_frame().map(|frame| frame.role)) {
+        (Some(whose), _) => format!("▸ {whose}"),
+        (_, Some(FrameRole::Forward)) => {
+            format!("◆ forward line of {}", node().unwrap_or_else(|| "this node".into()))
+        }
+        (_, Some(FrameRole::Allocating)) => "▸ allocated here; its free has no line".into(),
+        _ => String::new(),
+    }
+}
+
+/// Returns the file's name, with what is doubtful about its text.
+fn title(place: SourceLocation, file: Option<&SourceFile>) -> StyledLine {
+    let remark = match file {
+        Some(SourceFile::Text { origin: SourceOrigin::Disk(path, proof), .. }) => match proof {
+            SourceProof::Newer => Some(warning(" newer than the run; lines may have moved")),
+            SourceProof::Unchecked => Some(faint(" as it is now")),
+            SourceProof::Checksum => {
+                (path != Path::new(place.file)).then(|| faint(" moved, unchanged"))
+            }
+        },
+        Some(SourceFile::Text { .. }) => Some(faint(" from the recording")),
+        _ => None,
+    };
+    std::iter::once(strong(place.file_name())).chain(remark).collect()
+}
+
+/// Returns the lines to show. The view moves by a third of its height at a time, so that it holds
+/// still while the program goes back and forth among nearby lines.
+fn visible_lines(count: usize, chosen: u32, rows: usize) -> Vec<u32> {
+    let stride = (rows / 3).max(1);
+    let centre = (chosen as usize).saturating_sub(1) / stride * stride + stride / 2;
+    visible_rows(count, centre, rows).map(|index| index as u32 + 1).collect()
+}
+
+/// Takes so many spaces off the start of a line.
+fn dedent(mut code: StyledLine, mut spaces: usize) -> StyledLine {
+    for (_, text) in &mut code {
+        let taken = spaces.min(text.len() - text.trim_start_matches(' ').len());
+        text.drain(..taken);
+        spaces = if text.is_empty() { spaces - taken } else { 0 };
+    }
+    code
+}
+
+/// Returns the lines to show, each with its number.
+fn code_lines(
+    lines: &[String],
+    tokens: &[Vec<(TokenKind, String)>],
+    chosen: u32,
+    rows: usize,
+) -> Vec<(u32, StyledLine)> {
+    let numbers = visible_lines(lines.len(), chosen, rows);
+    let texts = numbers
+        .iter()
+        .map(|&number| &lines[number as usize - 1])
+        .filter(|it| !it.trim().is_empty());
+    let indent = texts.map(|it| it.len() - it.trim_start_matches(' ').len()).min().unwrap_or(0);
+    let code = |number: u32| match tokens.get(number as usize - 1) {
+        Some(tokens) => {
+            tokens.iter().map(|(kind, text)| styled(token_style(*kind), text)).collect()
+        }
+        None => vec![plain(&lines[number as usize - 1])],
+    };
+    numbers.iter().map(|&number| (number, dedent(code(number), indent))).collect()
+}
+
+/// With no text, lists the lines that hold memory or are in the stack, each with its function.
+fn known_lines(
+    moment: Moment,
+    focus: &StepFocus,
+    place: SourceLocation,
+    bytes: &BTreeMap<u32, LineBytes>,
+    rows: usize,
+) -> Vec<(u32, StyledLine)> {
+    let holding = bytes.iter().map(|(&line, it)| (line, moment.track.names.text(it.function)));
+    let frames = focus.frames.iter().map(|it| it.place).filter(|it| it.file == place.file);
+    let known: BTreeMap<_, _> = holding.chain(frames.map(|it| (it.line, it.function))).collect();
+    let shown = visible_rows(known.len(), known.range(..place.line).count(), rows);
+    let rows = known.into_iter().skip(shown.start).take(shown.len());
+    rows.map(|(line, function)| (line, vec![faint(format!("in {function}"))])).collect()
+}
+
+pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) {
+    let app = canvas.app;
+    let Some(place) = focus.place() else {
+        let words = "No stack with line numbers is known here. Snapshots need stacks recorded, and native programs -g.";
+        return canvas.empty_panel(area, "Source", words);
+    };
+    let file = app.sources.file(moment.track, place.file);
+    let bytes = app.line_bytes(place.file);
+    let (above, last_row) = split_top(area, usize::from(area.height).saturating_sub(1));
+    draw_trail(canvas, last_row, focus);
+
+    let mut inside = split_top(above, 1).1;
+    let lines = match file {
+        Some(SourceFile::Text { lines, tokens, .. }) => {
+            code_lines(lines, tokens, place.line, inside.height.into())
+        }
+        _ => {
+            if let Some(SourceFile::Unavailable(reason)) = file {
+                let mut words = wrap(TextStyle::Warning, "", reason, inside.width.into());
+                words.truncate(usize::from(inside.height) / 2);
+                canvas.lines(inside, &words);
+                inside = split_top(inside, words.len()).1;
+            }
+            known_lines(moment, focus, place, &bytes, inside.height.into())
+        }
+    };
+    let hidden = bytes.iter().filter(|(number, _)| !lines.iter().map(|it| it.0).contains(number));
+    let elsewhere = hidden
+        .max_by_key(|(_, it)| it.total())
+        .map(|(line, it)| format!("line {line} has {}", it.total()));
+    let caption =
+        [relation(app, moment, focus), "live bytes by line".into(), elsewhere.unwrap_or_default()];
+    canvas.title_bar(above, &title(place, file), &text::clean(&join_caption(caption)));
+
+    let gutter = Gutter {
+        app,
+        focus,
+        file: place.file,
+        bytes: &bytes,
+        peak: moment.track.highest().requested.max(Bytes(1)),
+        bar_width: usize::from(area.width) / BAR_DIVISOR,
+        number_width: lines.last().map_or(0, |(number, _)| number.to_string().len()).max(3),
+    };
+    for (row, (number, code)) in lines.into_iter().enumerate() {
+        canvas.line(inside, row, &[gutter.of(number), code].concat());
+        canvas.target(inside, row, UserAction::Debug(DebugAction::SelectLine(number)));
+        if number == place.line {
+            canvas.shade_row(inside, row);
+        }
+    }
+}
