@@ -78,7 +78,8 @@ impl VariableScan {
             _ => format!("{}{ending}", common_prefix(held)),
         };
         Variable {
-            name: text::clean(&name).into(),
+            name: text::clean(if is_one_tensor { &name } else { name.trim_end_matches("[...]") })
+                .into(),
             function: text::clean(&function).into(),
             file: text::clean(&file).into(),
             bytes: held.iter().map(|it| it.bytes).sum(),

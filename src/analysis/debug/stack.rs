@@ -58,6 +58,10 @@ pub fn frames_of<'a>(
     }
     if let Some(origin) = analysis.backward_origin(event.id) {
         frames = frames_in(origin, FrameRole::Running);
+        // The frames inside `backward` are those of its first allocation, and have long returned.
+        frames.truncate(
+            frames.iter().rposition(|it| it.code != CodeKind::Framework).map_or(0, |it| it + 1),
+        );
     }
     match (event.action, event.block) {
         (EventAction::Alloc, Some(block)) => {

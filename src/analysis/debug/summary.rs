@@ -133,6 +133,7 @@ pub fn one_line(track: &Track, analysis: &TrackAnalysis, id: EventId) -> Vec<Str
         summary.role.map(|role| role.to_string()),
         Some(allocator_action(track, &event)),
         summary.node,
+        summary.forward_site.map(|site| format!("forward at {site}")),
         summary.module,
     ];
     parts.into_iter().flatten().collect()

@@ -116,6 +116,6 @@ pub fn variables(moment: Moment, list: &VariableList, output: &mut Output) -> io
             variable.bytes, variable.name
         ))?;
     }
-    output.line(&format!("{unnamed:>18}  in no variable"))?;
+    output.line(&format!("{unnamed:>18}  in other blocks"))?;
     list.note.as_ref().map_or(Ok(()), |note| output.paragraph(Tone::Warning, "        ", note))
 }

@@ -275,7 +275,7 @@ const BINDINGS: &[KeyBinding] = &[
     bind("Enter", "this block, with its stack", &[Open]).footer("block").when(stepping),
     bind(":", "type a debugger command", &[Prompt]).when(|app| app.has_view(View::Step)),
     bind("e", "step through it beside its source", &[UserAction::View(View::Step)])
-        .footer("source")
+        .footer("debug")
         .when(|app| app.view == View::Overview && app.has_view(View::Step)),
     bind("← →", "a smaller, a larger size", RESIZE).footer("size").when(in_fit),
     bind("- +", "a tenth smaller, larger", &[JumpFitSize(-1), JumpFitSize(1)])

@@ -24,6 +24,7 @@ fn colour(colour: vt100::Color) -> Color {
 pub fn draw(canvas: &mut Canvas, area: Rect) {
     let Some(program) = &canvas.app.program else { return };
     let remark = match program.status {
+        None if canvas.app.debugger.stop().is_some() => "stopped".into(),
         None => "running".into(),
         Some(ProcessExit::Code(code)) => format!("exited with {code}; q leaves"),
         Some(ProcessExit::Signal { number, .. }) => format!("killed by signal {number}; q leaves"),

@@ -1,8 +1,9 @@
 //! The Events panel, which lists the allocations, frees, OOMs and copies around the cursor.
 
 use gpumem_analysis::debug::{EventAction, EventSummary, MemoryEvent, event_number};
+use gpumem_analysis::query::TrackAnalysis;
 use gpumem_core::model::Bytes;
-use gpumem_core::store::Moment;
+use gpumem_core::store::{Moment, Track};
 use ratatui::layout::Rect;
 
 use crate::app::{App, UserAction};
@@ -34,18 +35,20 @@ struct Columns {
 }
 
 impl Columns {
-    fn new(width: usize, last_number: u64, rows: &[EventSummary]) -> Self {
-        let number = last_number.to_string().len().max(3);
+    /// The widths depend on the track and not on its rows, so that they hold still as it is stepped.
+    fn new(width: usize, track: &Track, analysis: &TrackAnalysis) -> Self {
+        let number = event_number(track, track.end()).to_string().len().max(3);
         let mut spare =
             width.saturating_sub(number + FIXED_WIDTH + LEAST_SITE_WIDTH + ACTION_WIDTH);
-        let mut take = |wanted: usize, has: fn(&EventSummary) -> bool| {
-            let taken = if wanted <= spare && rows.iter().any(has) { wanted } else { 0 };
+        let mut take = |wanted: usize, is_known: bool| {
+            let taken = if is_known && wanted <= spare { wanted } else { 0 };
             spare -= taken;
             taken
         };
-        let role = take(ROLE_WIDTH, |row| row.role.is_some());
-        let module = take(LEAST_MODULE_WIDTH, |row| row.module.is_some());
-        let shape = take(SHAPE_WIDTH, |row| row.shape.is_some());
+        let is_annotated = track.annotations().next().is_some();
+        let role = take(ROLE_WIDTH, analysis.has_roles());
+        let module = take(LEAST_MODULE_WIDTH, is_annotated && analysis.infers_roles());
+        let shape = take(SHAPE_WIDTH, is_annotated);
         let more = (spare / 3).min(LEAST_SITE_WIDTH);
         Self {
             number,
@@ -131,7 +134,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let last = event_number(track, track.end());
     let summaries: Vec<_> =
         events.iter().map(|event| EventSummary::of(track, analysis, event)).collect();
-    let columns = Columns::new(area.width.into(), last, &summaries);
+    let columns = Columns::new(area.width.into(), track, analysis);
     let caption = [
         current.map_or_else(String::new, |row| left_over(&summaries[row], &columns)),
         if least > Bytes::ZERO { format!("{} and over", least.brief()) } else { String::new() },

@@ -1,8 +1,12 @@
 //! The Variables panel: the names that hold device memory, and then what no name accounts for.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
 use gpumem_analysis::debug::{UnnamedBlocks, recorded_variables, tensor_type, unnamed_blocks};
 use gpumem_core::model::{Bytes, ObjectKind, Variable, VariableList, text};
 use gpumem_core::store::Moment;
+use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use crate::app::{App, StepFocus};
@@ -58,67 +62,52 @@ impl VariableRow {
         }
     }
 
-    fn line(&self, width: usize) -> StyledLine {
+    /// `contents` is the width of the column of types, which all rows share.
+    fn line(&self, width: usize, contents: usize) -> StyledLine {
         let scope = if width >= WIDTH_FOR_SCOPES { SCOPE_WIDTH } else { 0 };
         let room = width.saturating_sub(SIZE_WIDTH + scope + 3);
-        // A long name may take the room that its contents leave.
-        let contents = self.contents.chars().count().min(room / 2 + 2).min(room);
-        let name = (room / 2).max(self.name.chars().count()).min(room - contents);
-        let fitted = if self.name.contains(' ') {
-            fit_site(&self.name, name)
-        } else {
-            fit_ends(&self.name, name)
-        };
+        let contents = (contents + 1).min(room * 3 / 5);
+        let fit = if self.name.contains(' ') { fit_site } else { fit_ends };
         vec![
             swatch(self.fill),
-            styled(self.style, format!(" {fitted} ")),
-            faint(fit_width(&self.contents, room - name) + &fit_width(&self.scope, scope)),
+            styled(self.style, format!(" {} ", fit(&self.name, room - contents))),
+            faint(fit_width(&self.contents, contents) + &fit_width(&self.scope, scope)),
             styled(self.style, format!("{:>SIZE_WIDTH$}", self.bytes)),
         ]
     }
+
+    fn of_blocks(app: &App, blocks: UnnamedBlocks) -> Self {
+        Self {
+            fill: FillKind::of_object(ObjectKind::Block, blocks.largest, app.bands()),
+            name: blocks.owner,
+            contents: text::count(blocks.count, "block"),
+            scope: String::new(),
+            bytes: blocks.bytes,
+            style: TextStyle::Plain,
+        }
+    }
 }
 
-/// Returns the variables' rows with the chosen frame's first. If not all fit, the smallest of the
-/// other frames go first.
-fn variable_lines(
+/// Returns as many variables as fit, with the chosen frame's first. Those get up to half the rows,
+/// and the rest go to the largest.
+fn variable_rows(
     app: &App,
     moment: Moment,
     focus: &StepFocus,
     list: &VariableList,
-    width: usize,
     rows: usize,
-) -> Vec<StyledLine> {
+) -> Vec<VariableRow> {
     let place = focus.chosen_frame().map(|frame| frame.place);
-    let is_own = |it: &&Variable| {
+    let is_own = |it: &Variable| {
         place.is_some_and(|place| (place.function, place.file) == (&*it.function, &*it.file))
     };
-    let (own, others): (Vec<_>, Vec<_>) = list.variables.iter().partition(is_own);
-    let styled = own
-        .iter()
-        .map(|it| (it, TextStyle::Strong))
-        .chain(others.iter().map(|it| (it, TextStyle::Plain)));
-    let shown: Vec<_> = styled
-        .map(|(variable, style)| {
-            (variable.is_shared, VariableRow::of(app, moment, variable, style))
-        })
-        .collect();
-    let all = shown.len();
-    let fitting = if all > rows { rows.saturating_sub(1).max(1) } else { all };
-    let mut weights: Vec<_> = shown
-        .iter()
-        .enumerate()
-        .map(|(index, (is_shared, row))| {
-            (index < own.len().min(fitting / 2), !is_shared, row.bytes, std::cmp::Reverse(index))
-        })
-        .collect();
-    weights.sort_unstable_by(|a, b| b.cmp(a));
-    let mut kept: Vec<_> = weights.into_iter().take(fitting).map(|weight| weight.3.0).collect();
-    kept.sort_unstable();
-    let mut lines: Vec<_> = kept.into_iter().map(|index| shown[index].1.line(width)).collect();
-    if all > lines.len() && lines.len() < rows {
-        lines.push(vec![faint(format!("  and {} more", all - lines.len()))]);
-    }
-    lines
+    let ordered = list.variables.iter().sorted_by_key(|it| !is_own(it)).enumerate();
+    let weight = |&(index, it): &(usize, &Variable)| {
+        Reverse((is_own(it) && index < rows / 2, !it.is_shared, it.bytes))
+    };
+    let kept = ordered.sorted_by_key(weight).take(rows).sorted_by_key(|&(index, _)| index);
+    let style = |it| if is_own(it) { TextStyle::Strong } else { TextStyle::Plain };
+    kept.map(|(_, it)| VariableRow::of(app, moment, it, style(it))).collect()
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) {
@@ -126,44 +115,42 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
     let Some(analysis) = app.analysis() else { return };
     let (width, height) = (usize::from(area.width), usize::from(area.height).saturating_sub(1));
     let stop = app.debugger.stop().filter(|_| app.is_at_stop());
-    let recorded;
     let list = match stop.map(|stop| stop.variables.as_ref()) {
-        Some(Some(list)) => list,
+        Some(Some(list)) => Cow::Borrowed(list),
         Some(None) => return canvas.empty_panel(area, "Variables", "Asking Python…"),
-        None => {
-            recorded = recorded_variables(moment);
-            &recorded
-        }
+        None => Cow::Owned(recorded_variables(moment)),
     };
-    let inside = canvas.panel(area, "Variables", "holding device memory");
     let style = if stop.is_some() { TextStyle::Warning } else { TextStyle::Faint };
     let mut note = list.note.as_ref().map_or_else(Vec::new, |note| wrap(style, "", note, width));
     note.truncate(height / 2);
-    let unnamed = unnamed_blocks(moment, analysis, app.owners.grouping(), list);
+    let unnamed = unnamed_blocks(moment, analysis, app.owners.grouping(), &list);
     let rest = height - note.len();
     // What no variable holds gets a third of the rows, or as many as the variables leave.
     let for_unnamed =
         if unnamed.is_empty() { 0 } else { (unnamed.len() + 1).min((rest / 3).max(1)) };
-    let mut lines =
-        variable_lines(app, moment, focus, list, width, rest.saturating_sub(for_unnamed));
-    if !unnamed.is_empty() {
-        let total: Bytes = unnamed.iter().map(|it| it.bytes).sum();
-        let heading = if lines.is_empty() { "Blocks" } else { "In no variable" };
+    let variables = variable_rows(app, moment, focus, &list, rest.saturating_sub(for_unnamed));
+    let hidden = list.variables.len() - variables.len();
+    let caption = if hidden > 0 {
+        format!("{hidden} more not shown")
+    } else {
+        "holding device memory".into()
+    };
+    let inside = canvas.panel(area, "Variables", &caption);
+
+    let total: Bytes = unnamed.iter().map(|it| it.bytes).sum();
+    let others: Vec<_> =
+        unnamed.into_iter().take(rest).map(|it| VariableRow::of_blocks(app, it)).collect();
+    let contents = variables.iter().chain(&others).map(|row| row.contents.len()).max().unwrap_or(0);
+    let mut lines: Vec<_> = variables.iter().map(|row| row.line(width, contents)).collect();
+    if !others.is_empty() {
+        let heading = if lines.is_empty() { "Blocks" } else { "Other blocks" };
         let heading = fit_width(
             &format!("{heading}, {}", legend::grouping(app)),
             width.saturating_sub(SIZE_WIDTH),
         );
         lines.push(vec![faint(heading), strong(format!("{total:>SIZE_WIDTH$}"))]);
     }
-    let row = |blocks: UnnamedBlocks| VariableRow {
-        fill: FillKind::of_object(ObjectKind::Block, blocks.largest, app.bands()),
-        name: blocks.owner,
-        contents: text::count(blocks.count, "block"),
-        scope: String::new(),
-        bytes: blocks.bytes,
-        style: TextStyle::Plain,
-    };
-    lines.extend(unnamed.into_iter().take(rest).map(|blocks| row(blocks).line(width)));
+    lines.extend(others.iter().map(|row| row.line(width, contents)));
     if lines.is_empty() {
         lines.push(vec![plain("No device memory is in use.")]);
     }
