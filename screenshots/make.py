@@ -4,7 +4,7 @@
 Needs tmux, rsvg-convert and Pillow.
 
 Usage: make.py PROGRAM [--gpu | --render]
-  --gpu      only capture real-gpu.svg and watch.svg, which need a GPU, tmux and PyTorch
+  --gpu      only capture debugger.svg, real-gpu.svg and watch.svg, which need a GPU, tmux and PyTorch
   --render   only turn the SVG files here into PNG files
 """
 
@@ -68,6 +68,26 @@ while True:
 """
 JOBS = {"serve.py": ["14000", "0", "0"], "train.py": ["9000", "8000", "900"]}
 WATCHED_SECONDS = 55
+# The loop of most tutorials, whose `logits` stays alive through the backward pass.
+TRAIN = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+embed, head = nn.Embedding(50_000, 1024), nn.Linear(1024, 50_000)
+layers = [nn.TransformerEncoderLayer(1024, 16) for _ in range(6)]
+model = nn.Sequential(embed, *layers, head).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+
+for step in range(10):
+    tokens = torch.randint(50_000, (512, 64), device="cuda")
+    logits = model(tokens)
+    loss = F.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+SECONDS_TO_START = 20
 
 
 class Terminal:
@@ -134,7 +154,19 @@ def animate(program: str) -> None:
     first.save(HERE / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0)
 
 
+def capture_debugger(program: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "train.py")
+        script.write_text(TRAIN)
+        arguments = ["debug", "--", sys.executable, str(script)]
+        with running(program, "132x42", arguments, pause=2) as terminal:
+            time.sleep(SECONDS_TO_START)
+            terminal.press(["z", "i", "i", "p", "a", "a"])
+            terminal.save("debugger")
+
+
 def capture_on_gpu(program: str) -> None:
+    capture_debugger(program)
     with running(program, "132x42", ["--gpu", "0"], pause=1.5) as terminal:
         terminal.press(TOUR)
         terminal.save("real-gpu")

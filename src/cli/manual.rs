@@ -18,7 +18,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 21] = pages!(
+const PAGES: [(&str, &str); 22] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -34,6 +34,7 @@ const PAGES: [(&str, &str); 21] = pages!(
     "writing-lessons",
     "files",
     "tracing",
+    "debug",
     "jobs",
     "frameworks",
     "formats",

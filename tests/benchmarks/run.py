@@ -5,6 +5,7 @@ Linux only; assets/manual/performance.md gives the method.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import hours
 import keys
+import stepping
 import steps
 from measuring import ROOT, Screen, cost, report
 
@@ -102,6 +104,16 @@ def wide(program: str, folder: Path) -> None:
         keys.measure(f"{WIDE} {kind}", program, snapshot(folder, kind, WIDE))
 
 
+def debugger(program: str, writer: str, folder: Path, events: int) -> None:
+    stepping.in_file(f"{events} events", program, snapshot(folder, "training", events))
+    path = recording(writer, folder / f"{events * 100}.rec", events * 100)
+    stepping.in_file(f"{events * 100} events", program, path)
+    report("a search of them all", **cost([program, "debug", path, "-x", "break size > 1TiB; c"]))
+    stepping.in_file(f"{WIDE} blocks", program, snapshot(folder, "live", WIDE))
+    if importlib.util.find_spec("torch"):
+        stepping.live(program)
+
+
 def ranks(program: str, writer: str, folder: Path, events: int) -> None:
     """Beside one rank's file alone, which is what its reading costs."""
     for kind in ("rec", "pickle"):
@@ -129,7 +141,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", help="by default, a release build of this checkout")
     parser.add_argument("--writer", help="likewise for the example long-recording")
-    parts = ["monitors", "snapshots", "long", "wide", "ranks", "scripts", "hours"]
+    parts = ["monitors", "snapshots", "long", "wide", "debugger", "ranks", "scripts", "hours"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=6)
@@ -145,6 +157,7 @@ if __name__ == "__main__":
             "snapshots": lambda: snapshots(program, folder, options.events),
             "long": lambda: long(program, writer, folder, options.events),
             "wide": lambda: wide(program, folder),
+            "debugger": lambda: debugger(program, writer, folder, options.events),
             "ranks": lambda: ranks(program, writer, folder, options.events),
             "scripts": lambda: steps.measure(program, folder),
             "hours": lambda: hours.measure(program, folder, options.events * 30),

@@ -238,7 +238,10 @@ int cuMemPoolGetAttribute(word pool, int attribute, word *value) {
 int cuDevicePrimaryCtxRetain(word *context, int device) {
     struct { word *context; int device; } parameters = {context, device};
     struct call call = enter(__func__, &parameters);
-    set_used(used + CONTEXT_SIZE);
+    // PyTorch retains the context again on each thread that calls cuBLAS.
+    static word retained_devices;
+    if (!(retained_devices >> device & 1)) set_used(used + CONTEXT_SIZE);
+    retained_devices |= (word)1 << device;
     *context = primary_context(device);
     return leave(&call, OK);
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use gpumem_analysis::debug::{Breakpoints, Condition, Hit, Motion, Search};
 use gpumem_analysis::query::SourceLocation;
-use gpumem_core::model::{Bytes, ProgramStop, StopReason};
+use gpumem_core::model::{Bytes, ProgramStop};
 use gpumem_formats::debug::DebugCommand;
 
 use super::cursor::TrackMoment;
@@ -39,7 +39,9 @@ pub struct Debugger {
     pub program: ProgramState,
     /// Where the last move ended, if that was at the breakpoint with this number.
     pub hit: Option<(TrackMoment, u32)>,
-    pub(super) last_stop: Option<(TrackMoment, StopReason)>,
+    /// The latest stop, with the latest variables. They stay on screen during a step, which would
+    /// otherwise flicker.
+    pub(super) last_stop: Option<ProgramStop>,
     /// The commands that wait for an earlier one to end.
     pub(super) queue: VecDeque<DebugCommand>,
     pub(super) typed: Vec<String>,
@@ -51,6 +53,27 @@ pub struct Debugger {
 impl Debugger {
     pub fn stop(&self) -> Option<&ProgramStop> {
         if let ProgramState::Stopped { stop, .. } = &self.program { Some(stop) } else { None }
+    }
+
+    /// Returns the stop that the program waits at, or is stepping from.
+    pub fn recent_stop(&self) -> Option<&ProgramStop> {
+        let is_near = match self.program {
+            ProgramState::Running(motion) => motion != Motion::Breakpoint,
+            ProgramState::Stopped { .. } => true,
+            ProgramState::Free | ProgramState::Entering => false,
+        };
+        self.last_stop.as_ref().filter(|_| is_near)
+    }
+
+    /// Remembers a stop, and returns whether it is another than the last.
+    pub(super) fn note_stop(&mut self, stop: &ProgramStop) -> bool {
+        let last = self.last_stop.take();
+        let place = |it: &ProgramStop| (it.track, it.position, it.reason);
+        let is_new = last.as_ref().map(place) != Some(place(stop));
+        let earlier = last.filter(|it| it.track == stop.track).and_then(|it| it.variables);
+        self.last_stop =
+            Some(ProgramStop { variables: stop.variables.clone().or(earlier), ..stop.clone() });
+        is_new
     }
 
     pub fn is_searching(&self) -> bool {

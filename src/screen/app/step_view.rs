@@ -132,9 +132,10 @@ impl App {
         Some(StepFocus { event, frames, frame, borrowed_from, line: self.step_view.line })
     }
 
-    /// Returns whether the cursor is where a live program waits.
+    /// Returns whether the cursor is where a live program waits, or is stepping.
     pub fn is_at_stop(&self) -> bool {
-        let stop = self.debugger.stop().filter(|stop| stop.track == self.cursor.track_number());
+        let stop =
+            self.debugger.recent_stop().filter(|stop| stop.track == self.cursor.track_number());
         stop.is_some_and(|stop| self.position() >= stop.position)
     }
 
@@ -142,7 +143,7 @@ impl App {
     pub fn prefers_variables(&self) -> bool {
         self.step_view
             .shows_variables
-            .unwrap_or(self.debugger.stop().is_some() || !self.covers().has_time())
+            .unwrap_or(self.debugger.recent_stop().is_some() || !self.covers().has_time())
     }
 
     /// Returns the live bytes by the lines of a file.

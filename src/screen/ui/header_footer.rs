@@ -43,8 +43,8 @@ fn badge(app: &App) -> Option<StyledText> {
     if let Some(info) = info.filter(|info| info.provenance == Provenance::Simulated) {
         return Some(caution(if info.unmeasured { "SIMULATED, UNMEASURED" } else { "SIMULATED" }));
     }
-    if app.debugger.stop().is_some() {
-        return Some(caution("STOPPED"));
+    if app.debugger.recent_stop().is_some() {
+        return Some(caution(if app.debugger.stop().is_some() { "STOPPED" } else { "RUNNING" }));
     }
     if app.is_nvml_stale {
         return Some(caution("NVML NOT ANSWERING"));

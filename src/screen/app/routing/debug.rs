@@ -68,6 +68,11 @@ impl App {
         let from = self.debugger.stop().and(self.track()).map(|it| (track, it.end()));
         let search = self.search_for(motion, Direction::Forward);
         self.outbox.push(Effect::Debug(DebugRequest::Run { search, from }));
+        if let Some(stop) =
+            self.debugger.last_stop.as_mut().filter(|_| motion == Motion::Breakpoint)
+        {
+            stop.variables = None;
+        }
         self.debugger.program = ProgramState::Running(motion);
         self.cursor.seek(&self.history, None);
     }
@@ -87,14 +92,15 @@ impl App {
             return self.outbox.inform(RELEASED);
         };
         let place = TrackMoment { track: stop.track, position: stop.position };
-        if let ProgramState::Stopped { stop: known, .. } = &mut self.debugger.program {
-            *known = stop;
+        if !self.debugger.note_stop(&stop) {
+            // News of the last stop can cross the request that ended it.
+            if let ProgramState::Stopped { stop: known, .. } = &mut self.debugger.program {
+                *known = stop;
+            }
             return;
         }
-        // News of the last stop can cross the request that ended it.
-        let is_stale =
-            self.debugger.last_stop.replace((place, stop.reason)) == Some((place, stop.reason));
-        let Some(track) = self.history.tracks.get(stop.track).filter(|_| !is_stale) else { return };
+        let Some(track) = self.history.tracks.get(stop.track) else { return };
+        self.outbox.notice.take_if(|notice| !notice.is_problem);
         self.owners.catch_up_with_stop(track, stop.track);
         self.cursor.is_track_chosen = true;
         self.go_to(stop.track, Some(stop.position));

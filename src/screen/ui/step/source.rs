@@ -11,6 +11,7 @@ use gpumem_core::store::Moment;
 use gpumem_formats::source::{SourceProof, TokenKind};
 use itertools::Itertools;
 use ratatui::layout::Rect;
+use unicode_width::UnicodeWidthStr;
 
 use crate::app::{App, DebugAction, SourceFile, SourceOrigin, StepFocus, UserAction};
 use crate::ui::bar::CellScale;
@@ -24,6 +25,8 @@ use crate::ui::theme::TextStyle;
 const SIZE_WIDTH: usize = 10;
 /// A line's bar takes the panel's width divided by this.
 const BAR_DIVISOR: usize = 12;
+const MOST_FOLDS: usize = 3;
+const FOLD_MARK: &str = "  … ";
 const ARROW: &str = " › ";
 
 fn token_style(kind: TokenKind) -> TextStyle {
@@ -192,6 +195,23 @@ fn dedent(mut code: StyledLine, mut spaces: usize) -> StyledLine {
     code
 }
 
+/// Breaks a line into at most `most` rows of `room` columns. The last one takes all that is left.
+fn fold(code: StyledLine, room: usize, most: usize) -> Vec<StyledLine> {
+    let (mut rows, mut row, mut used) = (Vec::new(), StyledLine::new(), 0);
+    for (style, text) in code {
+        for word in text.split_inclusive([' ', ',', '(', '.']) {
+            if used > 0 && used + word.trim_end().width() > room && rows.len() + 1 < most {
+                rows.push(std::mem::replace(&mut row, vec![faint(FOLD_MARK)]));
+                used = FOLD_MARK.width();
+            }
+            used += word.width();
+            row.push(styled(style, word));
+        }
+    }
+    rows.push(row);
+    rows
+}
+
 /// Returns the lines to show, each with its number.
 fn code_lines(
     lines: &[String],
@@ -273,10 +293,22 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
         bar_width: usize::from(area.width) / BAR_DIVISOR,
         number_width: lines.last().map_or(0, |(number, _)| number.to_string().len()).max(3),
     };
-    for (row, (number, code)) in lines.into_iter().enumerate() {
-        canvas.line(inside, row, &[gutter.of(number), code].concat());
-        canvas.target(inside, row, UserAction::Debug(DebugAction::SelectLine(number)));
-        if number == place.line {
+    let mut rows = Vec::new();
+    for (number, code) in lines {
+        let lead = gutter.of(number);
+        let (indent, room) = (width(&lead), usize::from(inside.width).saturating_sub(width(&lead)));
+        // The chosen line is shown whole, at the cost of the last ones.
+        let pieces = if number == place.line { fold(code, room, MOST_FOLDS) } else { vec![code] };
+        let leads = std::iter::once(lead).chain(std::iter::repeat(vec![plain(" ".repeat(indent))]));
+        rows.extend(leads.zip(pieces).map(|(lead, piece)| (number, [lead, piece].concat())));
+    }
+    let chosen_end =
+        rows.iter().rposition(|&(number, _)| number == place.line).map_or(0, |it| it + 1);
+    let shown = rows.iter().skip(chosen_end.saturating_sub(inside.height.into()));
+    for (row, (number, line)) in shown.take(inside.height.into()).enumerate() {
+        canvas.line(inside, row, line);
+        canvas.target(inside, row, UserAction::Debug(DebugAction::SelectLine(*number)));
+        if *number == place.line {
             canvas.shade_row(inside, row);
         }
     }

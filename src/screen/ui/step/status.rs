@@ -58,10 +58,7 @@ fn ranks(app: &App, stop: &ProgramStop, width: usize) -> Vec<StyledLine> {
     let stopped = match processes {
         ..2 if !is_distributed => return Vec::new(),
         ..2 => "Other hosts' ranks run on.".into(),
-        _ if waiting < processes => format!(
-            "{waiting} of {processes} processes wait; the others will at their next allocation."
-        ),
-        _ => format!("All {processes} processes here wait."),
+        _ => format!("{waiting} of {processes} processes here wait."),
     };
     wrap(TextStyle::Warning, "", &format!("{stopped} {NCCL_WARNING}"), width)
 }
@@ -95,6 +92,6 @@ pub fn lines(app: &App, moment: Moment, width: usize) -> Vec<StyledLine> {
     ];
     let line =
         itertools::intersperse(parts.into_iter().flatten(), faint(CAPTION_SEPARATOR)).collect();
-    let ranks = app.debugger.stop().map(|stop| ranks(app, stop, width));
+    let ranks = app.debugger.recent_stop().map(|stop| ranks(app, stop, width));
     std::iter::once(line).chain(ranks.unwrap_or_default()).collect()
 }

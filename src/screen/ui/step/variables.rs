@@ -114,7 +114,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
     let app = canvas.app;
     let Some(analysis) = app.analysis() else { return };
     let (width, height) = (usize::from(area.width), usize::from(area.height).saturating_sub(1));
-    let stop = app.debugger.stop().filter(|_| app.is_at_stop());
+    let stop = app.debugger.recent_stop().filter(|_| app.is_at_stop());
+    let is_stale = stop.is_some() && app.debugger.stop().is_none_or(|it| it.variables.is_none());
     let list = match stop.map(|stop| stop.variables.as_ref()) {
         Some(Some(list)) => Cow::Borrowed(list),
         Some(None) => return canvas.empty_panel(area, "Variables", "Asking Python…"),
@@ -130,10 +131,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
         if unnamed.is_empty() { 0 } else { (unnamed.len() + 1).min((rest / 3).max(1)) };
     let variables = variable_rows(app, moment, focus, &list, rest.saturating_sub(for_unnamed));
     let hidden = list.variables.len() - variables.len();
-    let caption = if hidden > 0 {
-        format!("{hidden} more not shown")
-    } else {
-        "holding device memory".into()
+    let caption = match hidden {
+        _ if is_stale => "as at the last stop".into(),
+        0 => "holding device memory".into(),
+        _ => format!("{hidden} more not shown"),
     };
     let inside = canvas.panel(area, "Variables", &caption);
 
