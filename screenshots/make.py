@@ -4,7 +4,7 @@
 Needs tmux, rsvg-convert and Pillow.
 
 Usage: make.py PROGRAM [--gpu | --render]
-  --gpu      only capture debugger.svg, real-gpu.svg and watch.svg, which need a GPU, tmux and PyTorch
+  --gpu      only capture debugger.svg, real-gpu.svg and watch.svg, which need a GPU and PyTorch
   --render   only turn the SVG files here into PNG files
 """
 

@@ -21,6 +21,7 @@ mod output;
 mod platform;
 mod sandbox;
 mod script;
+mod tracks;
 mod usage;
 mod watch;
 mod whatif;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gpumem_core::model::{
     Bytes, Coverage, GpuInventory, OriginId, ProcessEnd, ProcessExit, Reading, Time, TrackInfo,
-    TrackSource, VariableList,
+    TrackSource, VariableList, text,
 };
 use gpumem_driver::observe::{HostMonitor, NvmlThread, ProcessStats, process};
 use gpumem_protocol::debug::{Pause, PauseKind};
@@ -33,7 +33,7 @@ const FRAMEWORK_LIBRARIES: [&str; 3] = ["libtorch_cuda", "xla_cuda_plugin", "jax
 /// The tracer's state for one process of the traced program: its ring buffer, the calls waiting to
 /// become events, and its state on each GPU.
 pub struct TracedProcess {
-    pid: u32,
+    pub pid: u32,
     /// Together with the PID, the start time tells this process from a later one.
     started: Option<u64>,
     has_ended: bool,
@@ -135,11 +135,15 @@ impl TracedProcess {
         self.devices.revise(|info| info.covers = Coverage::TRACED);
     }
 
-    /// A launcher's child gets its variables by an exec, which can come after we first see it. So
-    /// this is repeated up to the first report, and whenever the library starts.
-    fn look_up_rank(&mut self) {
+    /// A launcher's child gets its name and its variables by an exec, which can come after we first
+    /// see it. So this is repeated up to the first report, and whenever the library starts.
+    fn look_up_identity(&mut self) {
         if let Some(rank) = read_rank(self.pid) {
             self.devices.revise(|info| info.rank = rank);
+        }
+        if let Ok(name) = fs::read_to_string(format!("/proc/{}/comm", self.pid)) {
+            let label = format!("{} {}", text::clean(name.trim_end()), self.pid);
+            self.devices.revise(|info| info.label.clone_from(&label));
         }
     }
 
@@ -156,7 +160,7 @@ impl TracedProcess {
     /// replaces the ring before.
     pub fn attach(&mut self, ring: Option<MappedRing>, variables: Option<String>, sink: &mut Sink) {
         self.end_program(sink);
-        self.look_up_rank();
+        self.look_up_identity();
         self.gpus.begin(self.pid, &variables.unwrap_or_default());
         self.ring = ring;
         if self.ring.is_none() {
@@ -325,7 +329,7 @@ impl TracedProcess {
             return;
         };
         if self.ring.is_none() {
-            self.look_up_rank();
+            self.look_up_identity();
         }
         let of_the_host = Reading {
             host_rss: seen.resident,

@@ -8,4 +8,4 @@ folder=${PYTORCH_FOLDER:-$PWD/target/pytorch/$1-$("$python" -c 'import sys; prin
 
 "$python" tests/pytorch/install.py "$1" "$folder"
 cargo build --locked
-PYTORCH_FOLDER=$folder "$python" -B tests/pytorch/test_tracing.py
+PYTORCH_FOLDER=$folder "$python" -B -m unittest discover -s tests/pytorch

@@ -1,21 +1,13 @@
-"""Traces cases.py with the PyTorch that install.py has put in PYTORCH_FOLDER. See run.sh."""
+"""Traces cases.py on a real PyTorch. See run.sh."""
 
 import json
-import os
-import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-PROGRAM = os.environ.get("GPUMEM_PROGRAM", HERE.parent.parent / "target/debug/gpumem-tui")
-FOLDER = Path(os.environ["PYTORCH_FOLDER"])
+from standins import HAS_TRACKER, HERE, MIB, PROGRAM, VERSION, OnStandins
+
 CASES = HERE / "cases.py"
-MIB = 2**20
-(INSTALLED,) = FOLDER.glob("site-packages/torch-*.dist-info")
-VERSION = tuple(map(int, INSTALLED.name.removeprefix("torch-").split(".")[:2]))
-HAS_TRACKER = VERSION >= (2, 2)
 
 
 def line_of(source):
@@ -23,28 +15,7 @@ def line_of(source):
     return f"cases.py:{number} "
 
 
-class Tracing(unittest.TestCase):
-    def setUp(self):
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        (cupti,) = FOLDER.glob("lib/libcupti.so*")
-        self.environment = {
-            **os.environ,
-            "PYTHONPATH": str(FOLDER / "site-packages"),
-            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
-            "GPUMEM_CUPTI": str(cupti),
-            "CUDA_VISIBLE_DEVICES": "0",
-            "STANDIN_STATE": str(Path(scratch.name, "state")),
-            "STANDIN_MIB": "8192",
-        }
-
-    def run_command(self, *command, code=0):
-        done = subprocess.run(
-            command, env=self.environment, capture_output=True, text=True, timeout=300, check=False
-        )
-        self.assertEqual(done.returncode, code, done.stderr)
-        return done
-
+class Tracing(OnStandins):
     def untraced(self, case):
         return json.loads(self.run_command(sys.executable, CASES, case).stdout)
 
@@ -206,7 +177,3 @@ class Tracing(unittest.TestCase):
     def test_fit_goes_lower_on_a_card_that_the_usual_sizes_overfill(self):
         self.environment["STANDIN_MIB"] = "720"
         self.assertEqual(self.fitted()["recorded"], [2, 4])
-
-
-if __name__ == "__main__":
-    unittest.main()

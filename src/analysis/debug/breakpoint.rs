@@ -1,10 +1,14 @@
 //! Breakpoints, and which events they match.
 
+use std::cmp::Reverse;
 use std::fmt;
 
-use gpumem_core::model::{Bytes, NameTable, OriginId};
+use gpumem_core::model::{Bytes, KIB, NameTable, OriginId};
 use gpumem_core::store::Track;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+const MODULES_SUGGESTED: usize = 3;
 
 /// What a breakpoint stops at.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,19 @@ pub(super) fn is_in_module(path: &str, name: &str) -> bool {
     rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// Names the modules whose paths share the most parts with `name`, the shortest first.
+fn modules_like(track: &Track, name: &str) -> String {
+    let modules = track.annotations().map(|(_, note)| note.module).unique();
+    let paths = modules.map(|it| track.names.text(it)).filter(|it| !it.is_empty());
+    let shared = |path| name.split('.').filter(|part| is_in_module(path, part)).count();
+    let nearest =
+        paths.k_smallest_by_key(MODULES_SUGGESTED, |&it| (Reverse(shared(it)), it.len(), it));
+    match nearest.collect_vec().join(", ").as_str() {
+        "" => "`run` and `debug` record the modules of PyTorch".into(),
+        paths => format!("paths are those of named_modules(), such as {paths}"),
+    }
+}
+
 impl Condition {
     /// Says why this cannot match any event of a finished track, if that is evident.
     pub fn why_never(&self, track: &Track) -> Option<String> {
@@ -58,16 +75,29 @@ impl Condition {
             }
             Self::Module(name) => {
                 let is_known = names.symbols().iter().any(|it| is_in_module(it, name));
-                (!is_known).then(|| format!("no block has a module {name}; `run` records modules"))
+                (!is_known)
+                    .then(|| format!("no block has a module {name}; {}", modules_like(track, name)))
             }
-            Self::Size(_) | Self::Used(_) | Self::Oom => None,
+            Self::Used(level) => {
+                let peak = track.highest().requested;
+                (peak <= *level).then(|| format!("used memory, as requested, peaks at {peak}"))
+            }
+            Self::Size(_) | Self::Oom => None,
         }
     }
 }
 
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_round = |size: Bytes| size >= KIB && size.round_up(KIB) == size;
         match self {
+            // The other sign was typed where that makes the figure round.
+            Self::Size(size) if is_round(size.saturating_sub(Bytes(1))) => {
+                write!(f, "size > {}", (*size - Bytes(1)).brief())
+            }
+            Self::Used(level) if is_round(*level + Bytes(1)) => {
+                write!(f, "used >= {}", (*level + Bytes(1)).brief())
+            }
             Self::Size(size) => write!(f, "size >= {}", size.brief()),
             Self::Used(level) => write!(f, "used > {}", level.brief()),
             Self::Line { file, line } => {

@@ -8,6 +8,8 @@ use gpumem_core::model::{
 use gpumem_core::store::{LiveObject, Track};
 use serde::Serialize;
 
+use super::stack::user_line;
+
 /// What the program did in an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -125,6 +127,11 @@ impl<'a> MemoryEvent<'a> {
     /// Returns whether a step stops here. A copy changes no block, so it is only listed.
     pub fn is_stop(&self) -> bool {
         self.action != EventAction::Copy
+    }
+
+    /// Returns whether its stack has a line outside the framework. Autograd's thread has none.
+    pub fn has_own_line(&self, track: &Track) -> bool {
+        user_line(&track.names, self.origin).is_some()
     }
 
     /// Returns whether it is listed while events below `least` are hidden. An OOM always is.

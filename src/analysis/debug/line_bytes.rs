@@ -1,12 +1,12 @@
-//! Adds up the live blocks by the lines of one source file, for the gutter beside it.
+//! Adds up the live blocks by the lines of source that allocated them.
 
 use std::collections::BTreeMap;
 
-use gpumem_core::model::{Bytes, FastMap, NameTable, ObjectKind, StackId, Symbol};
-use gpumem_core::store::Moment;
+use gpumem_core::model::{Bytes, FastMap, NameTable, ObjectKind, OriginId, StackId, Symbol};
+use gpumem_core::store::{LiveObject, Moment};
 
 use super::stack::user_line;
-use crate::query::{BANDS, Grouping, OwnerBands, TrackAnalysis};
+use crate::query::{BANDS, Grouping, OwnerBands, TrackAnalysis, holders};
 
 /// The live bytes that were allocated under one line, as requested.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,6 +20,27 @@ impl LineBytes {
     pub fn total(&self) -> Bytes {
         self.bands.iter().copied().sum()
     }
+}
+
+/// Returns a stack for each of the user's lines that have live blocks, with their bytes, the largest
+/// first. Unlike in the gutter, a block counts only for its innermost line.
+pub fn largest_lines(moment: Moment, analysis: &TrackAnalysis) -> Vec<(OriginId, Bytes)> {
+    let names = &moment.track.names;
+    let mut lines = FastMap::default();
+    let mut line_of = |origin| {
+        *lines
+            .entry(origin)
+            .or_insert_with(|| user_line(names, origin).map(|it| (it.file, it.line)))
+    };
+    let totals = holders(moment, Grouping::Role, |alive| {
+        let own = alive.object.origin;
+        line_of(own).or_else(|| line_of(analysis.backward_origin(alive.born)?))
+    });
+    let stack_of = |alive: LiveObject| match line_of(alive.object.origin) {
+        Some(_) => alive.object.origin,
+        None => analysis.backward_origin(alive.born).unwrap_or_default(),
+    };
+    totals.iter().map(|it| it.largest).map(stack_of).zip(totals.iter().map(|it| it.size)).collect()
 }
 
 /// Finds the frames of one file in any stack of a track, without walking the stack's other frames.

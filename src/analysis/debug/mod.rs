@@ -14,7 +14,7 @@ mod variables;
 pub use allocator::allocator_action;
 pub use breakpoint::{Breakpoint, Breakpoints, Condition};
 pub use event::{EventAction, MemoryEvent, event_number, position_of_number, requested_at};
-pub use line_bytes::{FileIndex, LineBytes};
+pub use line_bytes::{FileIndex, LineBytes, largest_lines};
 pub use request::DebugRequest;
 pub use search::{Direction, Hit, Motion, Search, SearchOutcome};
 pub use stack::{DebugFrame, FrameRole, default_frame, frames_of};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::breakpoint::{Breakpoints, Condition, has_line, is_in_module};
 use super::event::{EventAction, MemoryEvent, requested_after, requested_at};
-use super::stack::user_line;
+use super::stack::{user_line, user_lines};
 use crate::query::{NoRolesReason, TrackAnalysis};
 
 /// An allocation is large if it is at least the peak of used memory divided by this.
@@ -38,6 +38,8 @@ pub enum Motion {
     Large(Bytes),
     Birth(ObjectId),
     Free(ObjectId),
+    /// The event that leads to this position, of whatever kind.
+    Position(EventId),
     Breakpoint,
 }
 
@@ -114,6 +116,15 @@ impl Search {
             .filter(move |it| is_heeded(it.1))
     }
 
+    pub fn has_line_breakpoint(&self) -> bool {
+        self.conditions().any(|(_, it)| matches!(it, Condition::Line { .. }))
+    }
+
+    /// Returns whether the phases decide where this stops.
+    pub fn needs_analysis(&self) -> bool {
+        self.motion.needs_stages() || self.has_line_breakpoint()
+    }
+
     fn first<T>(&self, mut found: impl DoubleEndedIterator<Item = T>) -> Option<T> {
         if self.direction == Direction::Forward { found.next() } else { found.next_back() }
     }
@@ -128,11 +139,12 @@ impl Search {
     }
 
     fn first_line(&self, track: &Track, ids: Range<EventId>) -> Option<EventId> {
-        let mut lines = FastMap::default();
+        let (mut of_origin, mut numbers) = (FastMap::default(), FastMap::default());
         let mut line_of = |origin: OriginId| {
-            *lines
-                .entry(origin)
-                .or_insert_with(|| user_line(&track.names, origin).map(|it| (it.file, it.line)))
+            *of_origin.entry(origin).or_insert_with(|| {
+                let (lines, next) = (user_lines(&track.names, origin), numbers.len());
+                (!lines.is_empty()).then(|| *numbers.entry(lines).or_insert(next))
+            })
         };
         let earlier = |position| MemoryEvent::among(track, EventId::FIRST..position).rev();
         // An event with no line, as on autograd's thread, continues the line before it.
@@ -175,6 +187,7 @@ impl Search {
     fn first_match(
         &self,
         track: &Track,
+        analysis: Option<&TrackAnalysis>,
         ids: Range<EventId>,
         condition: &Condition,
     ) -> Option<EventId> {
@@ -186,10 +199,19 @@ impl Search {
             Condition::Used(level) => self.first_crossing(track, ids, *level),
             Condition::Line { file, line } => {
                 let mut known = FastMap::default();
-                self.first_event(track, ids, |event| {
-                    let has_it = || has_line(&track.names, event.origin, file, *line);
-                    event.action != EventAction::Free
-                        && *known.entry(event.origin).or_insert_with(has_it)
+                let mut judge = |origin| {
+                    *known.entry(origin).or_insert_with(|| {
+                        let has_own_line = user_line(&track.names, origin).is_some();
+                        (has_line(&track.names, origin, file, *line), has_own_line)
+                    })
+                };
+                self.first_event(track, ids, |event| match (event.action, judge(event.origin)) {
+                    (EventAction::Free | EventAction::Copy, _) => false,
+                    // Autograd's thread runs under the line that called `backward`.
+                    (_, (false, false)) => analysis
+                        .and_then(|it| it.backward_origin(event.id))
+                        .is_some_and(|caller| judge(caller).0),
+                    (_, (matches, _)) => matches,
                 })
             }
             Condition::Module(name) => self.first_event(track, ids, |event| {
@@ -222,14 +244,15 @@ impl Search {
                 });
                 self.first(Vec::from_iter(stages.map(|(_, events)| events.start)).into_iter())
             }
-            Motion::Large(size) => self.first_match(track, ids, &Condition::Size(size)),
+            Motion::Large(size) => self.first_match(track, None, ids, &Condition::Size(size)),
             Motion::Birth(id) => self.first_event(track, ids, |it| is(it, EventAction::Alloc, id)),
             Motion::Free(id) => self.first_event(track, ids, |it| is(it, EventAction::Free, id)),
+            Motion::Position(position) => Some(position - 1).filter(|id| ids.contains(id)),
             Motion::Breakpoint => None,
         }
     }
 
-    /// Searches events that are all in memory. Only a motion that `needs_stages` needs `analysis`.
+    /// Searches events that are all in memory. `analysis` may be left out unless it `needs_analysis`.
     pub fn within(
         &self,
         track: &Track,
@@ -244,7 +267,7 @@ impl Search {
                 (None, _) => {}
             }
             // Of two breakpoints at one event, the older is named.
-            if let Some(id) = self.first_match(track, ids.clone(), condition)
+            if let Some(id) = self.first_match(track, analysis, ids.clone(), condition)
                 && !matches!(best, Some((found, Some(_))) if found == id)
             {
                 best = Some((id, Some(number)));
@@ -276,7 +299,7 @@ impl Search {
         }
         for mut range in detailed {
             // Where a line or a phase begins depends on the events before it, which the file has.
-            let lacks_context = (self.motion == Motion::Line || self.motion.needs_stages())
+            let lacks_context = (self.motion == Motion::Line || self.needs_analysis())
                 && track.stored_at.is_some()
                 && track.first_evicted().is_some_and(|first| first < range.start);
             if lacks_context {

@@ -33,6 +33,15 @@ pub(super) fn user_line(names: &NameTable, origin: OriginId) -> Option<SourceLoc
     innermost(CodeKind::User).or_else(|| innermost(CodeKind::Library)).map(|(_, place)| place)
 }
 
+/// Returns the user's lines in a stack, or else those of libraries. Two calls of one helper differ in
+/// these.
+pub(super) fn user_lines(names: &NameTable, origin: OriginId) -> Vec<(&str, u32)> {
+    let frames = classified_frames(names, origin);
+    let has_own = frames.clone().any(|(code, _)| code == CodeKind::User);
+    let wanted = if has_own { CodeKind::User } else { CodeKind::Library };
+    frames.filter(|&(code, _)| code == wanted).map(|(_, place)| (place.file, place.line)).collect()
+}
+
 impl<'a> DebugFrame<'a> {
     /// Returns the frames of a stack that have a line and are no wrappers, outermost first.
     pub fn all_of(names: &'a NameTable, origin: OriginId, role: FrameRole) -> Vec<Self> {
@@ -53,7 +62,7 @@ pub fn frames_of<'a>(
 ) -> Vec<DebugFrame<'a>> {
     let frames_in = |origin, role| DebugFrame::all_of(&track.names, origin, role);
     let mut frames = frames_in(event.origin, FrameRole::Running);
-    if user_line(&track.names, event.origin).is_some() {
+    if event.has_own_line(track) {
         return frames;
     }
     if let Some(origin) = analysis.backward_origin(event.id) {

@@ -6,10 +6,10 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use gpumem_analysis::debug::{
-    Breakpoint, Breakpoints, DebugRequest, Direction, Hit, Search, SearchOutcome, event_number,
-    position_of_number, recorded_variables,
+    Breakpoint, Breakpoints, DebugRequest, Direction, Hit, Motion, Search, SearchOutcome,
+    event_number, position_of_number, recorded_variables,
 };
-use gpumem_analysis::query::TrackAnalysis;
+use gpumem_analysis::query::{TrackAnalysis, fullest_position};
 use gpumem_core::model::{Bytes, EventId, ProgramStop, StopReason};
 use gpumem_core::store::recording::{Detail, EventBudget};
 use gpumem_core::store::{History, Track};
@@ -94,6 +94,15 @@ impl Batch {
         Ok(Progress::Done)
     }
 
+    fn search_for(&self, motion: Motion, direction: Direction) -> Search {
+        Search { motion, direction, breakpoints: self.breakpoints.clone() }
+    }
+
+    fn run_program(&mut self, track: &Track, search: Search) -> Progress {
+        self.awaited = Some(Awaited::Stop { is_printed: true });
+        Progress::Asks(DebugRequest::Run { search, from: Some((self.track, track.end())) })
+    }
+
     fn move_by(
         &mut self,
         track: &Track,
@@ -103,9 +112,9 @@ impl Batch {
         output: &mut Output,
     ) -> Result<Progress> {
         let motion = target.motion(track, self.position.min(track.end()), self.least)?;
+        let search = self.search_for(motion, direction);
         let analysis = &*self.analysis.get_or_insert_with(|| TrackAnalysis::of(track));
         motion.check(track, analysis, is_live)?;
-        let search = Search { motion, direction, breakpoints: self.breakpoints.clone() };
         let ids = search.ids_from(track, self.position);
         let hit = match (search.run(track, Some(analysis), ids.clone()), &track.stored_at) {
             (SearchOutcome::Found(hit), _) => Some(hit),
@@ -122,11 +131,7 @@ impl Batch {
         match hit {
             Some(hit) => self.arrive(track, hit, output),
             None if is_live && direction == Direction::Forward => {
-                self.awaited = Some(Awaited::Stop { is_printed: true });
-                Ok(Progress::Asks(DebugRequest::Run {
-                    search,
-                    from: Some((self.track, track.end())),
-                }))
+                Ok(self.run_program(track, search))
             }
             None => self.leave_history(track, direction, output),
         }
@@ -154,12 +159,23 @@ impl Batch {
             DebugCommand::GoTo(0) => return self.leave_history(track, Direction::Backward, output),
             DebugCommand::GoTo(number) => {
                 let last = event_number(track, track.end());
+                if number > last && stop.is_some() {
+                    let motion = Motion::Position(position_of_number(track, number));
+                    return Ok(self.run_program(track, self.search_for(motion, Direction::Forward)));
+                }
                 anyhow::ensure!(number <= last, "`goto {number}`: the last event is {last}");
                 return self.arrive(
                     track,
                     Hit { position: position_of_number(track, number), breakpoint: None },
                     output,
                 );
+            }
+            DebugCommand::Peak => {
+                let hit = Hit { position: fullest_position(track), breakpoint: None };
+                return match event_number(track, hit.position) {
+                    0 => self.leave_history(track, Direction::Backward, output),
+                    _ => self.arrive(track, hit, output),
+                };
             }
             DebugCommand::Hide(size) => self.least = size,
             DebugCommand::Variables if stop.is_some_and(|it| self.position >= it.position) => {

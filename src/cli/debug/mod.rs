@@ -7,7 +7,6 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpumem_analysis::diagnose::main_track;
 use gpumem_core::store::History;
 use gpumem_formats::debug::{DebugCommand, parse_commands};
 use gpumem_screen::app::{App, AppMessage, AppMode};
@@ -19,6 +18,7 @@ use super::errors::bad_input;
 use super::files::{self, InputFile};
 use super::output::Output;
 use super::platform;
+use super::tracks::{chosen_track, list_of_tracks};
 use super::usage::Invocation;
 
 /// Who gives the debugger its commands.
@@ -97,12 +97,12 @@ pub fn run(
         return show(arguments);
     }
     let mut history = load(arguments)?;
-    let count = history.tracks.len();
-    let track = match arguments.track {
-        Some(number) if (1..=count).contains(&number) => number - 1,
-        Some(_) => return Err(bad_input(format!("--track takes a number from 1 to {count}"))),
-        None => main_track(&history).unwrap_or(0),
-    };
+    let track = chosen_track(&history, arguments.track, None)
+        .map_err(|it| bad_input(format!("{}: {it}", files::name(&arguments.files[0]))))?;
+    if history.tracks.len() > 1 {
+        let all = list_of_tracks(&history);
+        output.print_stderr(&format!("this is track {}; --track N chooses among {all}", track + 1));
+    }
     Batch::new(commands).run_on_file(
         &mut history.tracks[track],
         arguments.whole.budget(),

@@ -6,11 +6,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpumem_analysis::debug::{Condition, Direction, EventAction, MemoryEvent, Motion};
 use gpumem_core::model::{Bytes, EventId, text};
 use gpumem_core::store::Track;
+use itertools::Itertools;
 
 use crate::script;
 
 /// Each command's name, its form, and what it does.
-const COMMANDS: [(&str, &str, &str); 13] = [
+const COMMANDS: [(&str, &str, &str); 14] = [
     (
         "break",
         "break size >= SIZE | used > SIZE | FILE:LINE | module NAME | oom",
@@ -19,12 +20,17 @@ const COMMANDS: [(&str, &str, &str); 13] = [
     ("delete", "delete [N]", "deletes one breakpoint, or all"),
     ("continue", "continue", "goes on to the next breakpoint"),
     ("reverse-continue", "reverse-continue", "goes back to the last breakpoint"),
-    ("step", "step", "goes to the next allocation, free or OOM"),
-    ("next", "next [line|phase|iteration|large]", "goes to the next of these"),
-    ("back", "back [line|phase|iteration|large]", "goes back by one event, or to one of these"),
+    ("step", "step [COUNT]", "goes to the next allocation, free or OOM"),
+    ("next", "next [line|phase|iteration|large] [COUNT]", "goes to the next of these"),
+    (
+        "back",
+        "back [line|phase|iteration|large] [COUNT]",
+        "goes back by one event, or to one of these",
+    ),
     ("birth", "birth", "goes to the allocation of this event's block"),
     ("free", "free", "goes to the free of this event's block"),
     ("goto", "goto N", "goes to the event with that number"),
+    ("peak", "peak", "goes to where the most memory was in use"),
     ("hide", "hide SIZE", "hides smaller events, and steps over them; 0 shows all"),
     ("variables", "variables", "lists the names that hold device memory"),
     ("wait", "wait TIME", "leaves the program where it is for that long"),
@@ -47,6 +53,7 @@ const TARGETS: [(&str, MoveTarget); 4] = [
 const CONDITIONS: [&str; 4] = ["size", "used", "module", "oom"];
 /// A message quotes at most this many characters of a command.
 const QUOTED: usize = 60;
+const MOST_REPEATS: u64 = 10_000;
 
 /// What a move goes to, as the user names it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +102,7 @@ pub enum DebugCommand {
     Delete(Option<u32>),
     Move(MoveTarget, Direction),
     GoTo(u64),
+    Peak,
     Hide(Bytes),
     Variables,
     Wait(Duration),
@@ -161,7 +169,8 @@ fn condition(text: &str) -> Result<Condition> {
         ("module", name) => {
             let is_one_word = unquoted(name).split_whitespace().count() == 1;
             ensure!(is_one_word, "it needs one module's path, such as layers.0.mlp");
-            Ok(Condition::Module(unquoted(name).into()))
+            // Python reaches `layers.1` as `layers[1]`.
+            Ok(Condition::Module(unquoted(name).replace('[', ".").replace([']', '\'', '"'], "")))
         }
         ("" | "oom", _) => bail!("write `{}`", COMMANDS[0].1),
         (word, _) => bail!("write `{}`{}", COMMANDS[0].1, text::suggestion(word, CONDITIONS)),
@@ -202,6 +211,7 @@ fn parse(statement: &str) -> Result<DebugCommand> {
         ("goto", number) => {
             DebugCommand::GoTo(number.replace([',', '_'], "").parse().map_err(|_| misuse())?)
         }
+        ("peak", "") => DebugCommand::Peak,
         ("hide", size) if !size.is_empty() => DebugCommand::Hide(size.parse()?),
         ("variables", "") => DebugCommand::Variables,
         ("wait", time) if !time.is_empty() => DebugCommand::Wait(script::parse_duration(time)?),
@@ -209,9 +219,22 @@ fn parse(statement: &str) -> Result<DebugCommand> {
     })
 }
 
+/// Parses a command, and repeats a move that ends with a count.
+fn parse_repeated(statement: &str) -> Result<Vec<DebugCommand>> {
+    let counted = statement.rsplit_once(char::is_whitespace).and_then(|(start, count)| {
+        let is_counted =
+            ["step", "next", "back"].contains(&&*full_name(start.split_whitespace().next()?));
+        Some((start.trim_end(), count.parse::<u64>().ok().filter(|_| is_counted)?))
+    });
+    let (statement, count) = counted.unwrap_or((statement, 1));
+    ensure!((1..=MOST_REPEATS).contains(&count), "a count is from 1 to {MOST_REPEATS}");
+    Ok(vec![parse(statement)?; count as usize])
+}
+
 /// Parses commands that semicolons or line ends separate.
 pub fn parse_commands(text: &str) -> Result<Vec<DebugCommand>> {
-    let parse =
-        |it| parse(it).map_err(|problem| anyhow!("`{}`: {problem}", text::excerpt(it, QUOTED)));
-    script::lines(text).flat_map(script::statements).map(parse).collect()
+    let parse = |it| {
+        parse_repeated(it).map_err(|problem| anyhow!("`{}`: {problem}", text::excerpt(it, QUOTED)))
+    };
+    script::lines(text).flat_map(script::statements).map(parse).flatten_ok().collect()
 }

@@ -35,7 +35,7 @@ pub fn search_stored(
         let mut track = read_again(stored_at, budget, detail, progress)?;
         // What is still missing, `--record-limit` has taken out of the file.
         track.stored_at = None;
-        let analysis = search.motion.needs_stages().then(|| TrackAnalysis::of(&track));
+        let analysis = search.needs_analysis().then(|| TrackAnalysis::of(&track));
         if let Some(hit) = search.run_past_evicted(&track, analysis.as_ref(), part.clone()) {
             return Ok(Some(hit));
         }

@@ -125,7 +125,9 @@ fn read_parts(bytes: &[u8], random: &mut fastrand::Rng) {
     let budget = EventBudget::of(FEW_EVENTS);
     let stored_at = StoredAt { path: "".into(), track: random.u32(..4) };
     let position = EventId(random.u64(..2000));
-    if let Some(track) = stored_at.read(Cursor::new(bytes), budget, &[position]).unwrap() {
+    if let Some(track) =
+        stored_at.read(Cursor::new(bytes), budget, recording::Detail::Around(&[position])).unwrap()
+    {
         assert!(track.detail_from(position) <= track.end());
         assert!(track.ids(track.all()).is_sorted_by(|a, b| a < b));
     }

@@ -116,6 +116,8 @@ pub enum DebugAction {
     Frame(isize),
     SelectFrame(usize),
     SelectLine(u32),
+    /// Shows the line that holds the most memory, or after it the next.
+    LargestLine,
     /// Opens the menu that sets and deletes breakpoints.
     Breakpoints,
     /// Opens the prompt for an event's number.

@@ -233,6 +233,9 @@ const BINDINGS: &[KeyBinding] = &[
         .footer("break")
         .when(stepping),
     bind("^", "peak", &[Peak]).footer("peak").when(stepping),
+    bind("l", "the line that holds most; the next", &[Debug(DebugAction::LargestLine)])
+        .footer("largest")
+        .when(stepping),
     bind(
         "u d",
         "up, down the stack",

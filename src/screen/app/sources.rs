@@ -85,6 +85,12 @@ impl SourceFiles {
         Some(self.withheld.as_ref().filter(|_| !is_stored).unwrap_or(found))
     }
 
+    /// Returns whether files have been sought, and none has any text.
+    pub fn are_all_unavailable(&self) -> bool {
+        !self.files.is_empty()
+            && self.files.values().all(|it| matches!(it, SourceFile::Unavailable(_)))
+    }
+
     pub fn line(&self, track: &Track, place: SourceLocation) -> Option<&str> {
         let SourceFile::Text { lines, .. } = self.file(track, place.file)? else { return None };
         Some(lines.get((place.line as usize).checked_sub(1)?)?.trim())

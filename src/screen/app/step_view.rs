@@ -8,7 +8,7 @@ use gpumem_analysis::debug::{
     frames_of,
 };
 use gpumem_analysis::query::{SourceLocation, largest_blocks};
-use gpumem_core::model::{EventId, FastMap, StopReason};
+use gpumem_core::model::{Bytes, EventId, FastMap, OriginId, StopReason};
 use gpumem_core::store::{Revision, Track};
 
 use super::cursor::TrackMoment;
@@ -19,12 +19,31 @@ const NEARBY_EVENTS: usize = 1000;
 /// This is many screens of events.
 const MOST_ACTIONS: usize = 10_000;
 
+/// A line with the live bytes that it allocated, and its place in their order, from 0.
+#[derive(Clone, Copy)]
+struct HoldingLine {
+    rank: usize,
+    origin: OriginId,
+    bytes: Bytes,
+}
+
+impl HoldingLine {
+    fn caption(self) -> String {
+        match self.rank {
+            0 => format!("holds the most, {}", self.bytes),
+            rank => format!("number {} by size, {}", rank + 1, self.bytes),
+        }
+    }
+}
+
 /// The frame and the line that the user has chosen at one moment.
 #[derive(Default)]
 pub struct StepView {
     place: Option<TrackMoment>,
     pub(super) frame: Option<usize>,
     pub(super) line: Option<u32>,
+    /// The line whose stack is shown in place of the event's.
+    holder: Option<HoldingLine>,
     /// The user's choice between the variables and the timeline, where only one fits.
     pub(super) shows_variables: Option<bool>,
     /// Drawing fills these two in, since only it knows which rows are in view.
@@ -36,7 +55,7 @@ pub struct StepView {
 impl StepView {
     pub(super) fn refresh(&mut self, place: TrackMoment, track: &Track) {
         if self.place.replace(place) != Some(place) {
-            (self.frame, self.line) = (None, None);
+            (self.frame, self.line, self.holder) = (None, None, None);
         }
         let cached_for = Some((place.track, track.revision()));
         if std::mem::replace(&mut self.cached_for, cached_for) != cached_for
@@ -44,6 +63,13 @@ impl StepView {
         {
             (self.actions, self.file_index) = Default::default();
         }
+    }
+
+    /// Goes on to the next of the `largest_lines`, and after the last back to the event.
+    pub(super) fn show_next_of(&mut self, lines: &[(OriginId, Bytes)]) {
+        let rank = self.holder.map_or(0, |it| it.rank + 1);
+        self.holder = lines.get(rank).map(|&(origin, bytes)| HoldingLine { rank, origin, bytes });
+        (self.frame, self.line) = (None, None);
     }
 
     /// Works like `allocator_action`, which passes over all live blocks, but once for each event.
@@ -63,7 +89,7 @@ pub struct StepFocus<'a> {
     pub frames: Vec<DebugFrame<'a>>,
     pub frame: usize,
     /// This says whose frames they are, unless they are the event's own.
-    pub borrowed_from: Option<&'static str>,
+    pub borrowed_from: Option<String>,
     line: Option<u32>,
 }
 
@@ -118,11 +144,15 @@ impl App {
         let (track, analysis) = self.track().zip(self.analysis())?;
         let event = MemoryEvent::before(track, self.position());
         let own = event.map(|event| frames_of(track, analysis, &event)).filter(|it| !it.is_empty());
-        let (frames, borrowed_from) = match own {
-            Some(frames) => (frames, None),
-            None => self
+        let (frames, borrowed_from) = match (self.step_view.holder, own) {
+            (Some(it), _) => (
+                DebugFrame::all_of(&track.names, it.origin, FrameRole::Allocating),
+                Some(it.caption()),
+            ),
+            (None, Some(frames)) => (frames, None),
+            (None, None) => self
                 .nearby_frames()
-                .map_or((Vec::new(), None), |(frames, whose)| (frames, Some(whose))),
+                .map_or((Vec::new(), None), |(frames, whose)| (frames, Some(whose.into()))),
         };
         let frame = self
             .step_view

@@ -4,6 +4,7 @@ mod monitor;
 mod owners;
 mod pictures;
 mod pointer;
+mod step;
 mod views;
 
 use gpumem_formats::testing::fixture_history;
@@ -36,7 +37,9 @@ fn each_view_at_two_sizes() {
     press(&mut explorer, SESSION);
     snapshot("failure", &explorer.app);
     press(&mut explorer, "[");
-    for (_, view, name) in View::ALL.into_iter().filter(|&(_, view, _)| view != View::Output) {
+    for (_, view, name) in
+        View::ALL.into_iter().filter(|&(_, view, _)| !matches!(view, View::Output | View::Step))
+    {
         explorer.send(AppMessage::Act(UserAction::View(view)));
         let answer = gpumem_analysis::whatif::answer(&explorer.app.history, 1, &Default::default());
         explorer.app.what_if.result = Some(answer);

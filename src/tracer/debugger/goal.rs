@@ -14,8 +14,11 @@ pub struct Goal {
     pub track: Option<usize>,
     /// For each track, where the move began and how far it has been searched.
     progress: Vec<Option<(EventId, EventId)>>,
-    /// Whether the program ran freely before, so that its earlier events were never tested.
-    is_late: bool,
+    /// The tracks from this number on have been under this goal from their start. An earlier one
+    /// with no `progress` is searched from the event that it first pauses at.
+    first_new_track: usize,
+    /// The phases of the track with this number, kept until another may have begun.
+    analysis: Option<(usize, TrackAnalysis)>,
 }
 
 /// What a pause turned out to be.
@@ -27,18 +30,25 @@ pub enum PauseVerdict {
 }
 
 impl Goal {
+    /// `settled` has the tracks whose events so far have all been tested, or is `None` if the
+    /// program was running.
     pub fn new(
         search: Search,
         from: Option<(usize, EventId)>,
         history: &History,
-        is_late: bool,
+        settled: Option<Vec<usize>>,
     ) -> Self {
         let start = |(number, track): (usize, &Track)| match from {
             Some((moving, position)) if moving == number => Some((position, position)),
-            _ => (!is_late).then(|| (track.end(), track.end())),
+            _ => settled.as_ref()?.contains(&number).then(|| (track.end(), track.end())),
         };
-        let progress = history.tracks.iter().enumerate().map(start).collect();
-        Self { search, track: from.map(|(track, _)| track), progress, is_late }
+        Self {
+            search,
+            track: from.map(|(track, _)| track),
+            progress: history.tracks.iter().enumerate().map(start).collect(),
+            first_new_track: settled.map_or(usize::MAX, |_| history.tracks.len()),
+            analysis: None,
+        }
     }
 
     pub fn can_stop(&self) -> bool {
@@ -58,6 +68,7 @@ impl Goal {
         let mut filter = StopFilter::NOTHING;
         match search.motion {
             Motion::Event(least) => (filter.alloc_size, filter.free_size) = (least.0, least.0),
+            Motion::Position(_) => (filter.alloc_size, filter.free_size) = (0, 0),
             Motion::Line => (filter.asks_allocs, filter.asks_frees) = (true, true),
             Motion::Phase | Motion::Iteration => filter.asks_allocs = true,
             Motion::Large(size) => filter.alloc_size = size.0,
@@ -107,7 +118,7 @@ impl Goal {
         let last = MemoryEvent::before(track, end);
         self.progress.resize(self.progress.len().max(number + 1), None);
         let first = match kind {
-            _ if !self.is_late => EventId::FIRST,
+            _ if number >= self.first_new_track => EventId::FIRST,
             PauseKind::AtOom => track.failures(track.all()).next_back().map_or(end, |(id, _)| id),
             _ => last.map_or(end, |event| event.id),
         };
@@ -118,9 +129,17 @@ impl Goal {
         let is_new_phase =
             search.motion.needs_stages() && TrackAnalysis::may_begin_stage(track, searched..end);
         // A phase can turn out to have begun at an event that has been searched.
-        let (analysis, from) =
-            if is_new_phase { (Some(TrackAnalysis::of(track)), start) } else { (None, searched) };
-        if let Some(hit) = search.run_past_evicted(track, analysis.as_ref(), from..end) {
+        let from = if is_new_phase { start } else { searched };
+        let may_be_in_backward =
+            search.has_line_breakpoint() && last.is_some_and(|it| !it.has_own_line(track));
+        self.analysis.take_if(|(of, analysis)| {
+            *of != number || is_new_phase || analysis.may_lack_stage(track)
+        });
+        if is_new_phase || may_be_in_backward {
+            self.analysis.get_or_insert_with(|| (number, TrackAnalysis::of(track)));
+        }
+        let analysis = self.analysis.as_ref().map(|(_, analysis)| analysis);
+        if let Some(hit) = search.run_past_evicted(track, analysis, from..end) {
             return PauseVerdict::Hit(hit);
         }
         let answer =

@@ -108,23 +108,34 @@ impl LiveDebugger {
                 (self.serial, goal.filter(sink.history(), process.tracks()))
             }
             DebugState::Free | DebugState::Running(_) => (0, StopFilter::NOTHING),
-            DebugState::Entering | DebugState::Stopped { .. } => (self.serial, StopFilter::NOTHING),
+            // An event that is being reported just now may be a hit as well.
+            DebugState::Entering | DebugState::Stopped { .. } => (self.serial, control.filter()),
         };
         control.ask_for_scan(0);
-        control.set_held(matches!(self.state, DebugState::Entering | DebugState::Stopped { .. }));
         control.set_filter(serial, filter);
+        control.set_held(matches!(self.state, DebugState::Entering | DebugState::Stopped { .. }));
+    }
+
+    /// Returns whether a process waits after an event that has yet to be judged, because another
+    /// process stopped first.
+    fn is_unjudged(&self, process: &TracedProcess) -> bool {
+        let pause = process.ring().and_then(|ring| ring.debug().pause());
+        pause.is_some_and(|it| it.kind != PauseKind::BeforeEvent)
+            && !matches!(self.state, DebugState::Stopped { pid, .. } if pid == process.pid)
     }
 
     fn enter(&mut self, state: DebugState, processes: &Processes, sink: &Sink) {
-        let was_stopped = self.stop().is_some();
-        self.state = state;
+        let last = std::mem::replace(&mut self.state, state);
         self.serial += 1;
         self.last_activity = Some(Instant::now());
         for process in processes.values() {
             self.configure(process, sink);
+            // `poll` answers the other pauses.
+            let was_the_stop =
+                matches!(last, DebugState::Stopped { pid, .. } if pid == process.pid);
             let control = process.ring().map(|ring| ring.debug());
             if let Some(control) =
-                control.filter(|it| it.pause().is_some() && (was_stopped || self.is_free()))
+                control.filter(|it| it.pause().is_some() && (was_the_stop || self.is_free()))
             {
                 control.end_pause(Answer::UNKNOWN);
             }
@@ -138,7 +149,9 @@ impl LiveDebugger {
             DebugRequest::Run { search, from } => {
                 self.lock = self.lock.take().or_else(|| DebuggerLock::take(&self.folder));
                 let is_late = matches!(self.state, DebugState::Free | DebugState::Running(_));
-                let goal = Goal::new(search, from, sink.history(), is_late);
+                let settled = processes.values().filter(|it| !self.is_unjudged(it));
+                let settled = (!is_late).then(|| settled.flat_map(TracedProcess::tracks).collect());
+                let goal = Goal::new(search, from, sink.history(), settled);
                 self.enter(DebugState::Running(goal), processes, sink);
             }
             DebugRequest::Variables => self.ask_for_variables(processes),

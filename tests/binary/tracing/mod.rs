@@ -1,5 +1,6 @@
 //! `run`, with the injected library and the Python hook against stand-ins.
 
+mod debugging;
 mod driver_calls;
 mod environment;
 mod frameworks;

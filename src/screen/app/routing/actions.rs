@@ -1,7 +1,6 @@
 //! Carries out the actions of keys and clicks, and advances playback on each tick.
 
 use gpumem_analysis::debug::Direction;
-use gpumem_analysis::query::fullest_position;
 use gpumem_analysis::query::tree::RowState;
 use gpumem_formats::debug::MoveTarget;
 
@@ -74,7 +73,7 @@ impl App {
             UserAction::Latest => self.cursor.seek(&self.history, None),
             UserAction::Play => self.toggle_play(),
             UserAction::NextFailure => self.next_failure(),
-            UserAction::Peak => self.cursor.seek(&self.history, self.track().map(fullest_position)),
+            UserAction::Peak => self.go_to_peak(),
             UserAction::Mark => self.toggle_mark(),
             UserAction::ToggleClock => self.timeline.set_by_clock(!self.timeline.by_clock()),
             UserAction::SwitchTrack(by) => {

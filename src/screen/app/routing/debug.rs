@@ -6,6 +6,7 @@ use gpumem_analysis::debug::{
     Condition, DebugRequest, Direction, Hit, Motion, Search, SearchOutcome, event_number,
     position_of_number,
 };
+use gpumem_analysis::query::fullest_position;
 use gpumem_core::model::{Bytes, EventId, ProgramStop, StopReason};
 use gpumem_formats::debug::{DebugCommand, MoveTarget, parse_commands, search_stored};
 
@@ -13,17 +14,16 @@ use crate::app::action::DebugAction;
 use crate::app::cursor::TrackMoment;
 use crate::app::debugger::ProgramState;
 use crate::app::message::Effect;
-use crate::app::overlay::Overlay;
 use crate::app::program_terminal::ProgramTerminal;
-use crate::app::prompt::Prompt;
-use crate::app::sources::SourceFile;
 use crate::app::state::App;
 use crate::app::view::View;
 
 /// A key that is held down must not run the program far beyond where it is let go.
 const MOST_QUEUED_KEYS: usize = 8;
 const SKIPPED_EVICTED: &str = "Events of which only totals are kept were passed over.";
-const RELEASED: &str = "The program runs on, so that it can handle a signal. Space stops it again.";
+const RELEASED: &str = "The program was let go, so that it can handle a signal.";
+const AT_THE_PEAK: &str =
+    "This is the peak. l shows the line that holds the most, and then the next.";
 
 /// Says that a move has found nothing.
 fn nothing_found(search: &Search) -> String {
@@ -39,6 +39,7 @@ fn nothing_found(search: &Search) -> String {
         Motion::Large(size) => format!("No {side} allocation has {} or more.", size.brief()),
         Motion::Birth(_) => "This block's allocation is not in the history.".into(),
         Motion::Free(_) => "This block is never freed.".into(),
+        Motion::Position(_) => "No event has that number.".into(),
         Motion::Breakpoint => format!("No {side} event is at a breakpoint."),
     }
 }
@@ -217,10 +218,16 @@ impl App {
             DebugCommand::GoTo(number) => {
                 let track = self.track().context("nothing has been traced yet")?;
                 let last = event_number(track, track.end());
-                ensure!(number <= last, "the last event is {last}");
-                self.seek_to(position_of_number(track, number));
-                self.map.follow_changes();
+                let position = position_of_number(track, number);
+                if number > last {
+                    ensure!(self.is_program_alive(), "the last event is {last}");
+                    self.run_program(Motion::Position(position));
+                } else {
+                    self.seek_to(position);
+                    self.map.follow_changes();
+                }
             }
+            DebugCommand::Peak => self.go_to_peak(),
             DebugCommand::Hide(size) => self.debugger.least = size,
             DebugCommand::Variables => {
                 self.show(View::Step);
@@ -284,27 +291,6 @@ impl App {
         }
     }
 
-    /// Moves the chosen line of source. Where there is no text, it goes among the lines with bytes.
-    pub(super) fn move_in_source(&mut self, rows: isize) {
-        let Some((place, track)) = self.step_focus().and_then(|it| it.place()).zip(self.track())
-        else {
-            return;
-        };
-        self.step_view.line = match self.sources.file(track, place.file) {
-            Some(SourceFile::Text { lines, .. }) => Some(
-                place.line.saturating_add_signed(rows as i32).clamp(1, lines.len().max(1) as u32),
-            ),
-            _ => {
-                let lines = self.line_bytes(place.file);
-                let later =
-                    lines.range(place.line.saturating_add(1)..).take(rows.unsigned_abs()).last();
-                let earlier = lines.range(..place.line).rev().take(rows.unsigned_abs()).last();
-                if rows > 0 { later } else { earlier }
-                    .map_or(Some(place.line), |(&line, _)| Some(line))
-            }
-        };
-    }
-
     pub(super) fn act_in_debugger(&mut self, action: DebugAction) {
         let is_running =
             matches!(self.debugger.program, ProgramState::Free | ProgramState::Running(_));
@@ -326,34 +312,10 @@ impl App {
         }
     }
 
-    fn choose_in_step_view(&mut self, action: DebugAction) {
-        let focus = self.step_focus();
-        match action {
-            DebugAction::Frame(by) => {
-                let last = |frames: usize| frames.saturating_sub(1);
-                self.step_view.frame =
-                    focus.map(|it| it.frame.saturating_add_signed(by).min(last(it.frames.len())));
-                self.step_view.line = None;
-            }
-            DebugAction::SelectFrame(frame) => {
-                (self.step_view.frame, self.step_view.line) = (Some(frame), None)
-            }
-            DebugAction::SelectLine(line) => self.step_view.line = Some(line),
-            DebugAction::Breakpoints => {
-                let block = focus.as_ref().and_then(|it| it.event?.block).zip(self.track());
-                let module = block.and_then(|(it, track)| {
-                    Some(track.names.text(track.annotation(it.id)?.module))
-                });
-                let menu =
-                    self.debugger.menu(focus.and_then(|it| it.place()), module.unwrap_or_default());
-                self.overlay = Some(Overlay::Menu(menu));
-            }
-            DebugAction::GoTo => self.overlay = Some(Overlay::Prompt(Prompt::command("goto "))),
-            DebugAction::HideSmall => self.debugger.hide_more(),
-            DebugAction::ToggleVariables => {
-                self.step_view.shows_variables = Some(!self.prefers_variables())
-            }
-            DebugAction::ContinueOrPause | DebugAction::Move(..) => {}
+    pub(super) fn go_to_peak(&mut self) {
+        self.cursor.seek(&self.history, self.track().map(fullest_position));
+        if self.view == View::Step && self.track().is_some_and(|it| !it.names.stacks().is_empty()) {
+            self.outbox.inform(AT_THE_PEAK);
         }
     }
 

@@ -8,6 +8,7 @@ mod lessons;
 mod ranks;
 mod refresh;
 mod seek;
+mod step_view;
 mod zoom;
 
 use std::sync::Arc;

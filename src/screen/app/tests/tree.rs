@@ -224,18 +224,15 @@ fn blocks_group_by_the_module_that_a_source_states() {
 
 #[test]
 fn a_frame_shows_its_source_once_the_file_has_been_read() {
-    let mut app = App::new(AppMode::Replay);
     let history = fixture_history("traces/llama-batch-21.rec.gz");
+    let folder = tempfile::tempdir().unwrap();
+    let text = "def train(): pass\r\n".repeat(44) + "    loss = model(**batch).loss\x1b[2J\r\n";
+    std::fs::write(folder.path().join("llama_ft.py"), text + &"pass\r\n".repeat(44)).unwrap();
+    let mut app = App::new(AppMode::Replay);
+    app.sources.folders = vec![folder.path().into()];
     let mut effects = app.update(AppMessage::Loaded(history.into()));
     effects.extend(press_in(&mut app, "7"));
-    let mut asked = Vec::new();
-    while let Some(file) = app.sources.reading.running() {
-        asked.push(file.clone());
-        effects = run_jobs(&mut app, effects);
-    }
-    let own = asked.into_iter().find(|file| file.ends_with("llama_ft.py"));
-    let text = "\r\n".repeat(44) + "    loss = model(**batch).loss\x1b[2J\r\n";
-    app.sources.receive(own.unwrap(), &text);
+    crate::testing::finish_jobs(&mut app, effects);
     assert!(screen_text(&app, 100, 40).contains("loss = model(**batch).loss\u{fffd}[2J"));
     let asked_again = press_in(&mut app, "17");
     assert!(asked_again.is_empty());

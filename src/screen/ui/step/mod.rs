@@ -1,8 +1,10 @@
 //! The Step view: the source beside the variables, over the events and the timeline.
 
 mod events;
+mod gutter;
 mod source;
 mod status;
+mod trail;
 mod variables;
 
 use gpumem_core::store::Moment;
@@ -22,8 +24,8 @@ const OUTPUT_ROWS: usize = 4;
 /// With fewer rows than this under the status, only the source and the events are shown.
 const HEIGHT_FOR_THREE: usize = 16;
 /// The events and the lowest panel take this many hundredths of the rest of the height.
-const EVENTS_PERCENT: usize = 22;
-const LOWEST_PERCENT: usize = 26;
+const PERCENTS: (usize, usize) = (22, 26);
+const PERCENTS_WITHOUT_SOURCE: (usize, usize) = (30, 34);
 
 pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let app = canvas.app;
@@ -46,9 +48,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
     let shared = height.saturating_sub(status.len() + device_rows + output_rows + 2 * gap);
     let is_wide = area.width >= WIDTH_FOR_VARIABLES;
     let has_time = app.covers().has_time();
-    let event_rows = if has_time { (shared * EVENTS_PERCENT).div_ceil(100) } else { 0 };
+    let (events_percent, lowest_percent) =
+        if app.sources.are_all_unavailable() { PERCENTS_WITHOUT_SOURCE } else { PERCENTS };
+    let event_rows = if has_time { (shared * events_percent).div_ceil(100) } else { 0 };
     let has_lowest = shared >= HEIGHT_FOR_THREE && (has_time || !is_wide);
-    let lowest_rows = if has_lowest { (shared * LOWEST_PERCENT).div_ceil(100) } else { 0 };
+    let lowest_rows = if has_lowest { (shared * lowest_percent).div_ceil(100) } else { 0 };
 
     if device_rows > 0 {
         gauge::draw_device(canvas, take(DEVICE_ROWS), moment);

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use gpumem_analysis::debug::{DebugFrame, EventSummary, FrameRole, LineBytes};
-use gpumem_analysis::query::{CodeKind, OwnerBand, SourceLocation};
+use gpumem_analysis::debug::{EventSummary, FrameRole, LineBytes};
+use gpumem_analysis::query::SourceLocation;
 use gpumem_core::model::{Bytes, text};
 use gpumem_core::store::Moment;
 use gpumem_formats::source::{SourceProof, TokenKind};
@@ -13,21 +13,19 @@ use itertools::Itertools;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
+use super::gutter::Gutter;
+use super::trail;
 use crate::app::{App, DebugAction, SourceFile, SourceOrigin, StepFocus, UserAction};
-use crate::ui::bar::CellScale;
 use crate::ui::canvas::{
-    Canvas, StyledLine, StyledText, accent, faint, join_caption, plain, split_left, split_top,
-    strong, styled, visible_rows, warning, width, wrap,
+    Canvas, StyledLine, faint, join_caption, plain, split_top, strong, styled, visible_rows,
+    warning, width, wrap,
 };
-use crate::ui::paint::{CellRow, FillKind, Rasterizer};
 use crate::ui::theme::TextStyle;
 
-const SIZE_WIDTH: usize = 10;
 /// A line's bar takes the panel's width divided by this.
 const BAR_DIVISOR: usize = 12;
 const MOST_FOLDS: usize = 3;
 const FOLD_MARK: &str = "  … ";
-const ARROW: &str = " › ";
 
 fn token_style(kind: TokenKind) -> TextStyle {
     match kind {
@@ -40,118 +38,10 @@ fn token_style(kind: TokenKind) -> TextStyle {
     }
 }
 
-/// Draws the columns before a line's text.
-struct Gutter<'a> {
-    app: &'a App,
-    focus: &'a StepFocus<'a>,
-    file: &'a str,
-    bytes: &'a BTreeMap<u32, LineBytes>,
-    /// A full bar stands for the peak, so bars keep their scale as the cursor moves.
-    peak: Bytes,
-    bar_width: usize,
-    number_width: usize,
-}
-
-impl Gutter<'_> {
-    fn bar(&self, bytes: Option<&LineBytes>) -> StyledLine {
-        let scale = CellScale::new(self.peak, self.bar_width);
-        let mut row = Rasterizer::row(self.bar_width);
-        let mut start = Bytes::ZERO;
-        for (band, size) in bytes.iter().flat_map(|it| OwnerBand::all().zip(it.bands)) {
-            if !size.is_zero() {
-                row.add(scale.range(start..start + size), FillKind::Band(band));
-                start += size;
-            }
-        }
-        CellRow::new(row.take()).line()
-    }
-
-    fn marker(&self, number: u32) -> StyledText {
-        let is_here =
-            |frame: &&DebugFrame| frame.place.file == self.file && frame.place.line == number;
-        let chosen = self.focus.chosen_frame();
-        match chosen.iter().chain(&self.focus.frames).find(is_here).map(|frame| frame.role) {
-            Some(FrameRole::Running) if self.focus.borrowed_from.is_none() => warning("▶"),
-            Some(FrameRole::Forward) => accent("◆"),
-            Some(_) => faint("▸"),
-            None => plain(" "),
-        }
-    }
-
-    fn of(&self, number: u32) -> StyledLine {
-        let bytes = self.bytes.get(&number);
-        let size = bytes.map_or_else(String::new, |it| it.total().to_string());
-        let has_breakpoint = self.app.debugger.breakpoints.at_line(self.file, number).is_some();
-        let mut line = vec![strong(format!("{size:>SIZE_WIDTH$} "))];
-        line.extend(self.bar(bytes));
-        line.push(styled(TextStyle::Bad, if has_breakpoint { "●" } else { " " }));
-        line.push(self.marker(number));
-        line.push(faint(format!("{number:>0$} ", self.number_width)));
-        line
-    }
-}
-
-/// Returns the frames as a trail from the outermost, with as many around the chosen one as fit.
-fn trail(focus: &StepFocus, room: usize) -> Vec<(Option<usize>, StyledText)> {
-    let entry = |index: usize| {
-        let DebugFrame { place, code, role } = focus.frames[index];
-        let begins_forward =
-            role == FrameRole::Forward && (index == 0 || focus.frames[index - 1].role != role);
-        let style = match code {
-            _ if index == focus.frame => TextStyle::Chosen,
-            CodeKind::User => TextStyle::Plain,
-            _ => TextStyle::Faint,
-        };
-        let name = if index == focus.frame { place.to_string() } else { place.brief() };
-        let lead = if begins_forward {
-            " ◆ forward: "
-        } else if index > 0 {
-            ARROW
-        } else {
-            ""
-        };
-        [(None, faint(lead)), (Some(index), styled(style, name))]
-    };
-    let length = |index| width(&entry(index).map(|(_, text)| text));
-    let (mut first, mut last) = (focus.frame, focus.frame);
-    // Each end may need an ellipsis.
-    let mut spare = room.saturating_sub(length(first) + ARROW.len() + 1);
-    loop {
-        let before = (first, last);
-        if let Some(left) = first.checked_sub(1).and_then(|it| spare.checked_sub(length(it))) {
-            (first, spare) = (first - 1, left);
-        }
-        if let Some(left) =
-            (last + 1 < focus.frames.len()).then(|| spare.checked_sub(length(last + 1))).flatten()
-        {
-            (last, spare) = (last + 1, left);
-        }
-        if before == (first, last) {
-            break;
-        }
-    }
-    let start = (first > 0).then(|| (None, faint("…")));
-    let end = (last + 1 < focus.frames.len()).then(|| (None, faint(" › …")));
-    start.into_iter().chain((first..=last).flat_map(entry)).chain(end).collect()
-}
-
-fn draw_trail(canvas: &mut Canvas, area: Rect, focus: &StepFocus) {
-    let mut line = StyledLine::new();
-    for (frame, text) in trail(focus, area.width.into()) {
-        let place =
-            split_left(split_left(area, width(&line)).1, width(std::slice::from_ref(&text))).0;
-        if let Some(frame) = frame {
-            canvas.target(place, 0, UserAction::Debug(DebugAction::SelectFrame(frame)));
-        }
-        line.push(text);
-    }
-    canvas.line(area, 0, &line);
-}
-
 /// Says how the chosen frame relates to the event, unless it is simply running.
 fn relation(app: &App, moment: Moment, focus: &StepFocus) -> String {
     let node = || EventSummary::of(moment.track, app.analysis()?, &focus.event?).node;
-    match (focus.borrowed_from, focus.chosen_frame().map(|frame| frame.role)) {
+    match (&focus.borrowed_from, focus.chosen_frame().map(|frame| frame.role)) {
         (Some(whose), _) => format!("▸ {whose}"),
         (_, Some(FrameRole::Forward)) => {
             format!("◆ forward line of {}", node().unwrap_or_else(|| "this node".into()))
@@ -259,7 +149,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
     let file = app.sources.file(moment.track, place.file);
     let bytes = app.line_bytes(place.file);
     let (above, last_row) = split_top(area, usize::from(area.height).saturating_sub(1));
-    draw_trail(canvas, last_row, focus);
+    trail::draw(canvas, last_row, focus);
 
     let mut inside = split_top(above, 1).1;
     let lines = match file {

@@ -1,6 +1,6 @@
 //! The Step view's first line, which says where the cursor is and what the program is doing.
 
-use gpumem_analysis::debug::{Motion, event_number};
+use gpumem_analysis::debug::{Motion, event_number, requested_at};
 use gpumem_core::model::{Bytes, ProcessExit, ProgramStop, StopReason};
 use gpumem_core::store::Moment;
 
@@ -24,6 +24,7 @@ fn running(motion: Motion, has_breakpoints: bool) -> String {
         Motion::Phase => "the next phase".into(),
         Motion::Iteration => "the next iteration".into(),
         Motion::Large(size) => format!("an allocation of {} or more", size.brief()),
+        Motion::Position(_) => "that event".into(),
         Motion::Free(_) => "this block's free".into(),
     };
     format!("Running to {goal}…")
@@ -76,20 +77,26 @@ pub fn lines(app: &App, moment: Moment, width: usize) -> Vec<StyledLine> {
     } else {
         ", the peak"
     };
+    // Breakpoints, the gutter and the variables all count bytes as requested.
+    let requested = requested_at(track, moment.position()).to_string();
+    let requested = if requested == used.to_string() {
+        String::new()
+    } else {
+        format!(" ({requested} requested)")
+    };
     let cause = app.fresh_failure().map(|failure| {
         styled(TextStyle::Bad, format!("OOM: {}; 6 says why", failure.verdict.cause.word()))
     });
-    let parts = [
-        program(app, moment).map(strong),
-        hit.filter(|_| cause.is_none()).map(|it| warning(it.to_string())),
-        cause,
-        track
-            .info
-            .covers
-            .blocks
-            .then(|| strong(format!("{used} used{}", if is_peak { peak } else { "" }))),
-        Some(legend::stage(app)).filter(|it| !it.is_empty()).map(plain),
-    ];
+    let parts =
+        [
+            program(app, moment).map(strong),
+            hit.filter(|_| cause.is_none()).map(|it| warning(it.to_string())),
+            cause,
+            track.info.covers.blocks.then(|| {
+                strong(format!("{used} used{requested}{}", if is_peak { peak } else { "" }))
+            }),
+            Some(legend::stage(app)).filter(|it| !it.is_empty()).map(plain),
+        ];
     let line =
         itertools::intersperse(parts.into_iter().flatten(), faint(CAPTION_SEPARATOR)).collect();
     let ranks = app.debugger.recent_stop().map(|stop| ranks(app, stop, width));

@@ -129,7 +129,13 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, focus: &StepFocus) 
     // What no variable holds gets a third of the rows, or as many as the variables leave.
     let for_unnamed =
         if unnamed.is_empty() { 0 } else { (unnamed.len() + 1).min((rest / 3).max(1)) };
-    let variables = variable_rows(app, moment, focus, &list, rest.saturating_sub(for_unnamed));
+    let mut variables = variable_rows(app, moment, focus, &list, rest.saturating_sub(for_unnamed));
+    if width < WIDTH_FOR_SCOPES {
+        let repeated: Vec<_> = variables.iter().map(|row| row.name.clone()).duplicates().collect();
+        for row in variables.iter_mut().filter(|row| repeated.contains(&row.name)) {
+            row.name = format!("{} {}", row.name, row.scope);
+        }
+    }
     let hidden = list.variables.len() - variables.len();
     let caption = match hidden {
         _ if is_stale => "as at the last stop".into(),

@@ -250,7 +250,8 @@ fn no_view_of_a_training_run_is_a_third_blank_on_a_large_screen() {
     let mut app = opened(gpumem_sandbox::lessons::built_in_recording("training.rec.gz").unwrap());
     app.what_if.result =
         Some(gpumem_analysis::whatif::answer(&app.history, 0, &Default::default()));
-    for (key, view, _) in View::ALL {
+    // The Step view keeps its room for lines of source, however short they are.
+    for (key, view, _) in View::ALL.into_iter().filter(|&(_, view, _)| view != View::Step) {
         press_in(&mut app, &key.to_string());
         let (buffer, _) = drawn(&app, &TRUE_COLOUR, 200, 60);
         // A space between two words is not blank, and three in a row are.

@@ -24,6 +24,8 @@ enum PathStep {
     Attribute(PyRef),
     Key(PyRef),
     Index(isize),
+    /// No expression selects it, as in a set or a generator.
+    Inside,
 }
 
 /// An object that the program's variables lead to, with the step that reaches it from its parent.
@@ -58,6 +60,7 @@ impl VariablePaths {
             PathStep::Variable(name) => return name.text().unwrap_or("?").into(),
             PathStep::Attribute(name) => format!(".{}", name.text().unwrap_or("?")),
             PathStep::Index(index) => format!("[{index}]"),
+            PathStep::Inside => "[...]".into(),
             PathStep::Key(key) => match (key.text(), key.integer()) {
                 (Some(text), _) if text.len() <= LONGEST_KEY => {
                     format!("['{}']", text.replace('\\', r"\\").replace('\'', r"\'"))
@@ -199,14 +202,16 @@ impl VariableSearch<'_> {
         }
     }
 
-    /// A deque or a set has no items by position, so all of them are read at once.
+    /// Offers all that the collector sees in an object. Only a deque's items have an index.
     fn offer_members(&mut self, node: usize, container: &PyRef, base: PyType) {
+        let has_order = base.0 == self.request.collections[0].0;
         let mut index = 0;
         let each = |member| {
             // SAFETY: the container keeps its members alive.
             let member = unsafe { PyRef::at(member) };
             if let Some(member) = member.filter(|it| it.id() != container.class().0) {
-                self.offer(Some(node), PathStep::Index(index), member);
+                let step = if has_order { PathStep::Index(index) } else { PathStep::Inside };
+                self.offer(Some(node), step, member);
                 index += 1;
             }
             if self.can_go_on() { Continue(()) } else { Break(()) }
@@ -240,6 +245,9 @@ impl VariableSearch<'_> {
                 self.offer_members(node, &object, base);
             } else if let Some(attributes) = object.instance_dict() {
                 self.offer_attributes(node, attributes);
+            } else {
+                // This finds the values of `__slots__`, and the locals of a suspended generator.
+                self.offer_members(node, &object, object.class());
             }
             return;
         }

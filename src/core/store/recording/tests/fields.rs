@@ -446,6 +446,32 @@ fn circumstances() -> Vec<Record> {
     records(info_2, more)
 }
 
+/// Source files, the stack of a free, and that of a forward operation.
+fn sources() -> Vec<Record> {
+    let source = |checksum, text: Option<&str>| {
+        let source = RecordedSource { path: "/a.py".into(), checksum, text: text.map(Into::into) };
+        RecordEntry::Source(source.into())
+    };
+    let annotation = Annotation { forward: OriginId(1), ..Annotation::default() };
+    let files = [
+        source(None, None),
+        source(Some(u64::MAX - 86), None),
+        source(Some(87), Some("x = 'é'\n")),
+    ];
+    let more = [
+        RecordEntry::Annotation(id(301), annotation.into()),
+        RecordEntry::Event(Event {
+            time: Time(1600),
+            change: Change::Remove(id(301), OriginId(2)),
+        }),
+    ];
+    let mut all = records(info_2, more.into());
+    // A frame has its tables before its events.
+    let first_event = all.iter().position(|it| matches!(it.entry, RecordEntry::Event(_))).unwrap();
+    all.splice(first_event..first_event, files.map(|entry| Record { track: 7, entry }));
+    all
+}
+
 /// The fields at the ends of a track's description and of a sample.
 fn sharing() -> Vec<Record> {
     let info = TrackInfo { device_uuid: Some("MIG-12".into()), nvml_pid: Some(81), ..info_2(0) };
@@ -485,6 +511,7 @@ fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/appended.rec"), &appended());
     assert_holds(&fixture("versions/2/named.rec"), &named());
     assert_holds(&fixture("versions/2/circumstances.rec"), &circumstances());
+    assert_holds(&fixture("versions/2/sources.rec"), &sources());
 }
 
 #[test]
@@ -494,4 +521,5 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&named()), &named());
     assert_holds(&recorded(&sharing()), &sharing());
     assert_holds(&recorded(&circumstances()), &circumstances());
+    assert_holds(&recorded(&sources()), &sources());
 }

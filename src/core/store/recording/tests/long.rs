@@ -88,13 +88,13 @@ proptest! {
         write_all(Writer::spaced(&mut bytes, Spacing { min_stretch, ..CLOSE }).unwrap(), &records);
         let viewed = wanted.map(|number| EventId(number % whole.end().0));
         let stored_at = StoredAt { path: "".into(), track: 0 };
-        let track = stored_at.read(Cursor::new(bytes), EventBudget::of(400), &viewed).unwrap().unwrap();
+        let track = stored_at.read(Cursor::new(bytes), EventBudget::of(400), Detail::Around(&viewed)).unwrap().unwrap();
         assert_stands_for(&track, whole);
         prop_assert!(viewed.iter().all(|&position| track.has_detail(position)));
         // However long the file's stretches are.
         prop_assert!(track.resident_count() < 800);
-// The same ids name the same events where the track evicted as it grew.
-assert_stands_for(&history_of(records, 400).tracks[0], whole);
+        // The same ids name the same events where the track evicted as it grew.
+        assert_stands_for(&history_of(records, 400).tracks[0], whole);
     }
 
     #[test]

@@ -1,0 +1,39 @@
+"""Runs the PyTorch that install.py has put in PYTORCH_FOLDER, on the stand-in driver."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PROGRAM = os.environ.get("GPUMEM_PROGRAM", HERE.parent.parent / "target/debug/gpumem-tui")
+FOLDER = Path(os.environ["PYTORCH_FOLDER"])
+MIB = 2**20
+(INSTALLED,) = FOLDER.glob("site-packages/torch-*.dist-info")
+VERSION = tuple(map(int, INSTALLED.name.removeprefix("torch-").split(".")[:2]))
+HAS_TRACKER = VERSION >= (2, 2)
+
+
+class OnStandins(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.scratch = Path(scratch.name)
+        (cupti,) = FOLDER.glob("lib/libcupti.so*")
+        self.environment = {
+            **os.environ,
+            "PYTHONPATH": str(FOLDER / "site-packages"),
+            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
+            "GPUMEM_CUPTI": str(cupti),
+            "CUDA_VISIBLE_DEVICES": "0",
+            "STANDIN_STATE": str(self.scratch / "state"),
+            "STANDIN_MIB": "8192",
+        }
+
+    def run_command(self, *command, code=0):
+        done = subprocess.run(
+            command, env=self.environment, capture_output=True, text=True, timeout=300, check=False
+        )
+        self.assertEqual(done.returncode, code, done.stderr)
+        return done
