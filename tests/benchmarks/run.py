@@ -134,7 +134,8 @@ def ranks(program: str, writer: str, folder: Path, events: int) -> None:
 
 def build(*target: str) -> str:
     command = ["cargo", "build", "--release", "--locked", "--message-format=json", *target]
-    return json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-2])["executable"]
+    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
+    return [it["executable"] for it in messages if it.get("executable")][-1]
 
 
 if __name__ == "__main__":
