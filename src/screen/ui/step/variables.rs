@@ -66,7 +66,10 @@ impl VariableRow {
     fn line(&self, width: usize, contents: usize) -> StyledLine {
         let scope = if width >= WIDTH_FOR_SCOPES { SCOPE_WIDTH } else { 0 };
         let room = width.saturating_sub(SIZE_WIDTH + scope + 3);
-        let contents = (contents + 1).min(room * 3 / 5);
+        // A long name takes what its own type leaves of that column.
+        let beside_name = room.saturating_sub(self.name.chars().count());
+        let contents =
+            (contents + 1).min(room * 3 / 5).min(beside_name.max(self.contents.len() + 1));
         let fit = if self.name.contains(' ') { fit_site } else { fit_ends };
         vec![
             swatch(self.fill),
