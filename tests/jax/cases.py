@@ -47,7 +47,7 @@ def make_arrays():
 def arrays():
     make_arrays()
     results = []
-    assert scanner().request(scanner().describe(), results)
+    assert scanner().request("scan", scanner().describe(), scan.scopes(scanner().channel), results)
     rows = [row for row in json.loads(results[0]) if "name" in row]
     return sorted([row["name"], row["shape"], str(results[1 + row["dtype"]])] for row in rows)
 

@@ -6,6 +6,8 @@ import sys
 import threading
 from functools import partial
 
+from gpumem_hook.scan import scopes
+
 SCANS = 50
 
 
@@ -36,7 +38,7 @@ def disturbed_scans(scanner):
     scanner.channel.call = call
     try:
         for _ in range(SCANS):
-            scanner.request(scanner.describe(), [])
+            scanner.request("scan", scanner.describe(), scopes(scanner.channel), [])
     finally:
         del scanner.channel.call
         done.append(None)
