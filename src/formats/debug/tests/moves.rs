@@ -48,7 +48,7 @@ fn program(random: &mut Rng, length: usize) -> (Vec<Record>, Vec<Entry>) {
         }
         let lines = Some(place).filter(|_| random.u8(..5) > 0);
         let frames = lines.iter().flat_map(|&(outer, inner)| {
-            [("get", "/work/helper.py", inner), ("main", "/work/train.py", outer)]
+            [("get", "/job/helper.py", inner), ("main", "/job/train.py", outer)]
         });
         let frames = frames.map(|(name, file, line)| journal.frame(name, file, line)).collect();
         let origin = journal.origin("", frames);
@@ -166,7 +166,7 @@ fn any_search(random: &mut Rng, log: &[Entry]) -> Search {
         Condition::Used(entry.used_after),
         Condition::Used(highest - Bytes(1)),
         Condition::Line { file: "train.py".into(), line: random.u32(1..6) },
-        Condition::Line { file: "work/helper.py".into(), line: 2 },
+        Condition::Line { file: "job/helper.py".into(), line: 2 },
         Condition::Module("layers.1".into()),
         Condition::Oom,
     ];
