@@ -219,7 +219,7 @@ pub struct DebugArgs {
     /// Run these commands with no screen, such as 'break size >= 1GiB; continue; variables'
     #[arg(short = 'x', long, value_name = "COMMANDS")]
     pub execute: Vec<String>,
-    /// Of a file with several devices or ranks, the one that -x steps through, from 1
+    /// Which process or device of the file -x steps through, counted from 1
     #[arg(long, value_name = "N", requires = "execute", conflicts_with = "program")]
     pub track: Option<usize>,
     /// The program to run, which stops before its first allocation

@@ -26,7 +26,7 @@ impl Preparation {
             if track.is_restated(id) || MemoryEvent::at(track, id).is_some_and(|it| it.is_stop()) {
                 break;
             }
-            // The driver's refusal comes before the release, and whatever precedes it is older.
+            // The failed `cudaMalloc` comes before the cache is released, so this request began here.
             match &event.change {
                 Change::Oom(_) if !found.released.is_zero() => {
                     return Self { has_retried: true, ..found };

@@ -62,11 +62,6 @@ pub fn position_of_number(track: &Track, number: u64) -> EventId {
     track.detail_from(EventId::FIRST) + number
 }
 
-/// Returns the event that made the object which the event at `id` changes.
-fn birth_of(track: &Track, id: EventId) -> EventId {
-    std::iter::successors(Some(id), |&it| track.previous(it)).last().unwrap_or(id)
-}
-
 impl<'a> MemoryEvent<'a> {
     fn of(track: &'a Track, id: EventId, event: &'a Event) -> Option<Self> {
         let without_block = |action, size, origin| Self { id, action, size, block: None, origin };
@@ -95,7 +90,7 @@ impl<'a> MemoryEvent<'a> {
             (Some(block), None) if new.is_none() => (EventAction::Free, block, freed_by),
             // A pending free's stack is stored with its completion.
             (Some(block), None) => {
-                let completion = track.removal(birth_of(track, id)).and_then(|it| track.event(it));
+                let completion = track.removal(track.birth(id)).and_then(|it| track.event(it));
                 let origin = match completion.map(|it| &it.change) {
                     Some(Change::Remove(_, origin)) => *origin,
                     _ => OriginId::default(),
@@ -140,6 +135,6 @@ impl<'a> MemoryEvent<'a> {
     }
 
     pub fn live_block(&self, track: &Track) -> Option<LiveObject<'a>> {
-        Some(LiveObject { object: self.block?, born: birth_of(track, self.id) })
+        Some(LiveObject { object: self.block?, born: track.birth(self.id) })
     }
 }

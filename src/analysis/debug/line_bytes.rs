@@ -27,27 +27,24 @@ impl LineBytes {
 pub fn largest_lines(moment: Moment, analysis: &TrackAnalysis) -> Vec<(OriginId, Bytes)> {
     let names = &moment.track.names;
     let mut lines = FastMap::default();
-    let mut line_of = |origin| {
-        *lines
-            .entry(origin)
-            .or_insert_with(|| user_line(names, origin).map(|it| (it.file, it.line)))
+    // A block of autograd's thread counts for the line that called `backward`.
+    let mut place_of = |alive: LiveObject| {
+        let mut with_line = |origin| {
+            let line = || user_line(names, origin).map(|it| (it.file, it.line));
+            Some((origin, (*lines.entry(origin).or_insert_with(line))?))
+        };
+        with_line(alive.object.origin).or_else(|| with_line(analysis.backward_origin(alive.born)?))
     };
-    let totals = holders(moment, Grouping::Role, |alive| {
-        let own = alive.object.origin;
-        line_of(own).or_else(|| line_of(analysis.backward_origin(alive.born)?))
-    });
-    let stack_of = |alive: LiveObject| match line_of(alive.object.origin) {
-        Some(_) => alive.object.origin,
-        None => analysis.backward_origin(alive.born).unwrap_or_default(),
-    };
-    totals.iter().map(|it| it.largest).map(stack_of).zip(totals.iter().map(|it| it.size)).collect()
+    let totals = holders(moment, Grouping::Role, |alive| Some(place_of(alive)?.1));
+    totals.iter().filter_map(|it| Some((place_of(it.largest)?.0, it.size))).collect()
 }
 
 /// Finds the frames of one file in any stack of a track, without walking the stack's other frames.
 #[derive(Default)]
 pub struct FileIndex {
     pub file: String,
-    /// For each stack, the innermost of its frames that is in the file, or the empty stack.
+    /// This maps each `StackId` to the part of that stack which ends at its innermost frame in `file`.
+    /// A stack with no frame in `file` maps to the empty stack.
     nearest: Vec<StackId>,
 }
 

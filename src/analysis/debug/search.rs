@@ -83,9 +83,9 @@ pub struct Hit {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SearchOutcome {
     Found(Hit),
-    /// It came to events that are not in memory, which it has yet to search.
+    /// The search stopped before these events, which are not in memory.
     Evicted(Range<EventId>),
-    /// It came to the track's start or end.
+    /// The search reached the track's start or end, and found nothing.
     Exhausted,
 }
 

@@ -52,9 +52,8 @@ impl<T: Default> IncrementalIndex<T> {
         for (id, (old, new)) in track.changes(seen..moment.position()) {
             let now = new.or(old).and_then(|object| moment.object(object.id));
             if let Some((object, version)) = old.zip(track.previous(id).filter(|&it| it < seen)) {
-                let versions = std::iter::successors(Some(version), |&it| track.previous(it));
                 let born = now.map(|it| it.born).filter(|&born| born < seen);
-                let born = born.or_else(|| versions.last()).unwrap_or(version);
+                let born = born.unwrap_or_else(|| track.birth(version));
                 fold(&mut self.state, Delta::Removed, LiveObject { object, born });
             }
             if let Some(now) = now.filter(|now| new.is_some_and(|it| ptr::eq(it, now.object))) {

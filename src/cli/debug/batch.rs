@@ -47,7 +47,7 @@ pub struct Batch {
 /// What became of a command.
 enum Progress {
     Done,
-    /// It ended at an event that is only in the file.
+    /// The move ended at an event that has to be read from the recording first.
     NeedsDetail(Hit),
     Asks(DebugRequest),
 }

@@ -46,7 +46,8 @@ pub struct Annotation {
     pub dtype: Symbol,
     /// The operation or autograd node that allocated the block.
     pub operation: Symbol,
-    /// For a block of the backward pass, the stack of the forward operation that made its node.
+    /// If an autograd node allocated the block, this is the stack of the forward operation that
+    /// created that node.
     pub forward: OriginId,
     /// What keeps the block alive, such as "a reference cycle".
     pub held_because: Symbol,

@@ -8,11 +8,11 @@ use super::{Bytes, EventId, ObjectId, OriginId};
 /// Why a live program has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum StopReason {
-    /// It is about to make its first allocation, with this stack.
+    /// The program is about to make its first allocation, with this stack.
     Entry(OriginId),
-    /// It has made the move that was asked for.
+    /// The program has reached the event that a command such as `step` or `next` asked for.
     Moved,
-    /// It has reached the breakpoint with this number.
+    /// The program has reached the breakpoint with this number.
     Breakpoint(u32),
 }
 

@@ -15,7 +15,7 @@ const LONGEST_SUFFIX: usize = 16;
 /// How well a file on disk is known to be the one that ran.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SourceProof {
-    /// It has the recorded checksum.
+    /// The file has the recorded checksum.
     Checksum,
     /// There is no checksum, but the stacks' functions and lines fit it.
     Unchecked,

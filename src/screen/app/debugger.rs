@@ -18,10 +18,10 @@ const HIDDEN_SIZES: [Bytes; 3] = [Bytes::mib(1), Bytes::mib(16), Bytes::mib(256)
 /// What the debugger has a live program doing.
 #[derive(Default)]
 pub enum ProgramState {
-    /// It runs freely or has ended, or there is none.
+    /// The program runs freely or has ended, or a file is being debugged.
     #[default]
     Free,
-    /// It has yet to come to its first allocation.
+    /// The program has yet to come to its first allocation.
     Entering,
     Running(Motion),
     Stopped {

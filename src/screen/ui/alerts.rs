@@ -13,7 +13,8 @@ use crate::app::{App, View};
 fn current_event(app: &App) -> Option<(String, String)> {
     let (track, analysis) = app.track().zip(app.analysis())?;
     let covers = track.info.covers;
-    (covers.has_time() && !covers.advances_by_command() && covers.blocks).then_some(())?;
+    let has_events = covers.has_time() && !covers.advances_by_command() && covers.blocks;
+    (has_events && app.has_view(View::Step)).then_some(())?;
     let number = event_number(track, app.position());
     let parts =
         app.position().previous().filter(|_| number > 0).map(|id| one_line(track, analysis, id));
@@ -39,8 +40,7 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     let saving = app.saving().map(|words| line(TextStyle::Good, "Tried: ", words, "8"));
     // In the sandbox, memory rises because the user asked for it.
     let has_user_names = app.covers().has_user_names();
-    let event = current_event(app).filter(|_| app.has_view(View::Step));
-    let event = event.map(|(lead, words)| line(TextStyle::Strong, &lead, &words, "e"));
+    let event = current_event(app).map(|(lead, words)| line(TextStyle::Strong, &lead, &words, "e"));
     event
         .into_iter()
         .chain(app.leaks().filter(|_| !has_user_names).map(leak))

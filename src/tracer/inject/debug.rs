@@ -46,7 +46,7 @@ pub enum BlockChange {
 /// How far used memory can move without crossing a breakpoint's level.
 #[derive(Clone, Copy)]
 struct Room {
-    /// It holds for this filter, device and allocator.
+    /// These are the filter's serial, the device and the allocator that the two distances are for.
     of: (u64, u16, u64),
     above: u64,
     below: u64,

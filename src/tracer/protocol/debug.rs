@@ -37,15 +37,16 @@ const IS_NAMING: usize = 20;
 /// Which events a process pauses after. It must let through every event that can be a hit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StopFilter {
-    /// It pauses at an allocation of at least this many bytes.
+    /// The process pauses at an allocation of at least this many bytes.
     pub alloc_size: u64,
-    /// It pauses at a free of at least this many bytes, or of a size that it does not know.
+    /// The process pauses at a free of at least this many bytes, or of an unknown size.
     pub free_size: u64,
     pub freed_address: u64,
-    /// It pauses at each allocation whose stack, module and autograd node have not been passed.
+    /// The process pauses at each allocation, unless the supervisor has ruled out its stack, module
+    /// and autograd node.
     pub asks_allocs: bool,
     pub asks_frees: bool,
-    /// It pauses where used memory may have left the room that the last `Answer` gave it.
+    /// The process pauses where used memory may have crossed the level of a `break used`.
     pub has_levels: bool,
 }
 
@@ -63,17 +64,17 @@ impl StopFilter {
 /// Where a process pauses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PauseKind {
-    /// It is held, and has not reported the allocation or free that it has come to.
+    /// The process is held, and has not yet reported the allocation or free that it is in.
     BeforeEvent = 1,
     AfterEvent,
-    /// It has reported an OOM, which has not reached the program's own code yet.
+    /// The process has reported an OOM, which has not reached the program's own code yet.
     AtOom,
 }
 
 /// Whether a paused process can list its Python variables.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PythonAccess {
-    /// It runs no framework whose arrays the hook knows.
+    /// The process runs no framework whose arrays the hook knows.
     NoFramework,
     /// The paused thread holds the GIL, so no other can run Python.
     HoldsGil,

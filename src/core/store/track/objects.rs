@@ -36,6 +36,11 @@ impl Track {
         (link < slot).then(|| self.pages.id_of(link))
     }
 
+    /// Returns the event that made the object which the event at `id` changes.
+    pub fn birth(&self, id: EventId) -> EventId {
+        std::iter::successors(Some(id), |&it| self.previous(it)).last().unwrap_or(id)
+    }
+
     /// Returns the event that removes the object created at `born`.
     #[inline]
     pub fn removal(&self, born: EventId) -> Option<EventId> {
