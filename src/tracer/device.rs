@@ -257,8 +257,9 @@ impl DeviceTrack {
             let annotation = Annotation {
                 name: first(known.name, &array.name),
                 held_because: first(known.held_because, holder),
-                is_garbage: known.is_garbage
-                    || (is_garbage && known.held_because == Default::default()),
+                holder: known
+                    .holder
+                    .or(is_garbage.then_some(gpumem_core::model::HolderKind::Garbage)),
                 dtype: first(known.dtype, scan.dtypes.get(array.dtype).map_or("", String::as_str)),
                 // What the optimizer or the model owns belongs there, whichever module made it.
                 module: match array.module.as_str() {

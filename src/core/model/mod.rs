@@ -19,6 +19,7 @@ mod pool;
 mod process_end;
 mod ranks;
 mod reading;
+mod reason;
 mod record;
 mod report;
 mod size_parsing;
@@ -37,7 +38,7 @@ pub use account::{
     AddressAccount, BlockingAllocation, CapacityKind, FreeFragment, FreeFragments, GpuAccount,
     HostAccount, MemoryAccount, OomGauge, UsageCategory, UsagePart, apportion,
 };
-pub use annotation::{Annotation, Role};
+pub use annotation::{Annotation, HolderKind, LastUse, Role};
 pub use coverage::{AddressCoverage, Coverage, OomCoverage, TimeCoverage};
 pub use event::{
     Change, CommandVerb, CopyDirection, Event, QueuedWork, Step, StepOutcome, Transfer,
@@ -66,6 +67,7 @@ pub use reading::{
     ADDRESS_STEP, LARGEST_CONTEXT, POOL_RESERVATION_FACTOR, ProcessLimit, ProcessLimitSource,
     Reading, Sample, USUAL_CONTEXT,
 };
+pub use reason::{Reason, ReasonKind};
 pub(crate) use record::{PoolCounters, TrackCounters};
 pub use record::{Record, RecordEntry};
 pub use report::{
@@ -77,7 +79,7 @@ pub use source_file::RecordedSource;
 pub use stop::{ProgramStop, StopReason, Variable, VariableList};
 pub use torch_settings::{AllocConfError, TorchSettings};
 pub use totals_range::{PageSummary, TotalsRange};
-pub use track_info::{Provenance, TrackInfo, TrackSource};
+pub use track_info::{LocalMemory, Provenance, TrackInfo, TrackSource};
 pub use units::{Address, Bytes, GIB, KIB, MIB, Time, format_duration, format_rate};
 pub use verdict::{
     Evidence, EvidenceTopic, FailureCount, Finding, FindingKind, MemoryKind, OomCause, Verdict,

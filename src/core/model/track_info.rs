@@ -3,7 +3,9 @@
 use serde::Serialize;
 use strum::Display;
 
-use super::{AddressCoverage, Bytes, Coverage, Framework, OomCoverage, ProcessEnd, TimeCoverage};
+use super::{
+    AddressCoverage, Bytes, Coverage, Framework, OomCoverage, OriginId, ProcessEnd, TimeCoverage,
+};
 
 /// Whether figures were measured on a real GPU or simulated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, Serialize)]
@@ -84,6 +86,23 @@ impl TrackSource {
     }
 }
 
+/// The local memory of the kernel that needed most. The driver reserves it for every thread that
+/// the GPU can hold, and keeps it after the launch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalMemory {
+    pub kernel: String,
+    pub per_thread: Bytes,
+    pub threads: u64,
+    /// The stack of the kernel's first launch.
+    pub origin: OriginId,
+}
+
+impl LocalMemory {
+    pub fn size(&self) -> Bytes {
+        Bytes(self.per_thread.0.saturating_mul(self.threads))
+    }
+}
+
 /// The metadata of a track, which is the history of one process on one device: its source, process
 /// and GPU, what the source could see, and how it ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +129,7 @@ pub struct TrackInfo {
     pub device_total: Option<Bytes>,
     /// The size of the process's whole address space.
     pub space: Option<Bytes>,
+    pub local_memory: Option<LocalMemory>,
     /// The simulator's profile is based on others' reports rather than on measurement.
     pub unmeasured: bool,
     /// The track's recording ends early or is damaged.
@@ -159,6 +179,7 @@ impl TrackInfo {
             device_name: String::new(),
             device_total: None,
             space: None,
+            local_memory: None,
             unmeasured: false,
             is_cut_off: false,
             notes: Vec::new(),

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::Bytes;
+use super::{Bytes, Reason};
 
 /// The root cause that is diagnosed for an OOM. `None` means that there was no OOM.
 #[derive(
@@ -78,6 +78,8 @@ pub struct Verdict {
     /// The cause is deduced from what the evidence leaves out.
     pub inferred: bool,
     pub summary: String,
+    /// Why the GPU was full, the most important first. `advice` follows their order.
+    pub reasons: Vec<Reason>,
     pub evidence: Vec<Evidence>,
     pub advice: Vec<String>,
     /// Warnings that the error message's own advice would not help.

@@ -21,7 +21,7 @@ fn if_notable(moment: Moment, stake: Bytes, advice: String) -> Option<Remedy> {
 
 fn garbage(moment: Moment) -> Option<Remedy> {
     let is_garbage =
-        |it: &LiveObject| moment.track.annotation(it.object.id).is_some_and(|it| it.is_garbage);
+        |it: &LiveObject| moment.track.annotation(it.object.id).is_some_and(|it| it.is_garbage());
     let stake: Bytes = live_blocks(moment).filter(is_garbage).map(|block| block.object.size).sum();
     let advice = format!(
         "Call gc.collect() in the loop, or break the reference cycle: {stake} is garbage that \

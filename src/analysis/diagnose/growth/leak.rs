@@ -114,7 +114,8 @@ impl Leak<'_> {
     fn held_by(&self) -> Option<(&str, bool)> {
         let track = self.rounds.track;
         let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
-        let mut keepers = notes.map(|note| (track.names.text(note.held_because), note.is_garbage));
+        let mut keepers =
+            notes.map(|note| (track.names.text(note.held_because), note.is_garbage()));
         keepers.find(|(keeper, _)| !keeper.is_empty())
     }
 

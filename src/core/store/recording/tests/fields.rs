@@ -441,7 +441,7 @@ fn circumstances() -> Vec<Record> {
     let mut more: Vec<_> = (0..occasions.len()).map(entry).collect();
     more.push(RecordEntry::Annotation(
         id(301),
-        Annotation { is_garbage: true, ..Default::default() }.into(),
+        Annotation { holder: Some(HolderKind::Garbage), ..Default::default() }.into(),
     ));
     records(info_2, more)
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codes::{Coded, OptionalCode};
 use super::stored::{Codes, Stored, stored_struct};
-use crate::model::{self, Bytes, ObjectId, Time};
+use crate::model::{self, Bytes, EventId, ObjectId, OriginId, Symbol, Time};
 
 /// The on-disk form of the kernel or stream-ordered free that a sandbox command queued. It is
 /// appended to the `Step` record.
@@ -75,7 +75,9 @@ pub struct NvmlNames {
 impl NvmlNames {
     pub fn of(info: &model::TrackInfo) -> Option<Self> {
         let names = Self { device_uuid: info.device_uuid.clone(), pid: info.nvml_pid };
-        (names.device_uuid.is_some() || names.pid.is_some()).then_some(names)
+        // The local memory comes after these in the record, so it needs them even if they are empty.
+        let is_needed = names.device_uuid.is_some() || names.pid.is_some();
+        (is_needed || info.local_memory.is_some()).then_some(names)
     }
 
     pub fn add_to(self, info: &mut model::TrackInfo) {
@@ -132,5 +134,60 @@ stored_struct! {
         variable: u8,
         is_of_a_rank: bool,
         is_followed_by_work: bool,
+    }
+}
+
+stored_struct! {
+    /// The on-disk form of a kernel's local memory. It is appended to the `TrackInfo` record, after
+    /// NVML's identifiers.
+    struct LocalMemory {
+        kernel: String,
+        per_thread: u64,
+        threads: u64,
+        origin: u32,
+    }
+}
+
+/// The on-disk form of what holds a block and of its last use. It is appended to the `Annotation`
+/// record, after the origin of the forward operation.
+#[derive(Serialize, Deserialize)]
+pub struct HolderAndUse {
+    holder: OptionalCode,
+    release: u32,
+    scope: u32,
+    viewed: Option<u64>,
+    /// These are `before`, the distance to `until`, the origin, and the three flags.
+    last_use: Option<(u64, u64, u32, [bool; 3])>,
+}
+
+impl HolderAndUse {
+    /// Returns `None` if the record's earlier fields say it all.
+    pub fn of(known: &model::Annotation) -> Option<Self> {
+        let last_use = known.last_use.map(|it| {
+            let flags = [it.was_used, it.may_be_hidden, it.with_grad];
+            (it.before.0, it.until.0.wrapping_sub(it.before.0), it.origin.0, flags)
+        });
+        let (release, scope) = (known.release.0, known.scope.0);
+        let viewed = known.viewed.map(|size| size.0);
+        let has_holder = known.holder.is_some() && !known.is_garbage();
+        (has_holder || (release, scope, viewed) != (0, 0, None) || last_use.is_some())
+            .then(|| Self { holder: Stored::of(&known.holder), release, scope, viewed, last_use })
+    }
+
+    pub fn add_to(self, annotation: &mut model::Annotation, codes: &mut Codes) {
+        annotation.holder = self.holder.read(codes);
+        (annotation.release, annotation.scope) = (Symbol(self.release), Symbol(self.scope));
+        annotation.viewed = self.viewed.map(Bytes);
+        annotation.last_use = self.last_use.map(|(before, distance, origin, flags)| {
+            let [was_used, may_be_hidden, with_grad] = flags;
+            model::LastUse {
+                before: EventId(before),
+                origin: OriginId(origin),
+                until: EventId(before.wrapping_add(distance)),
+                was_used,
+                may_be_hidden,
+                with_grad,
+            }
+        });
     }
 }

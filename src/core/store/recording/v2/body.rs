@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::appended::{
-    NvmlNames, OomCircumstances, ProcessIdentities, Queued, SampleExtension, XlaTemporary,
+    HolderAndUse, LocalMemory, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
+    SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange};
@@ -53,15 +54,23 @@ impl<'a> BodyReader<'a> {
     pub fn annotation(&mut self) -> Option<model::Annotation> {
         let annotation = self.read::<Annotation, _>()?;
         let name = Symbol(self.take().unwrap_or(0));
-        let is_garbage = self.take().unwrap_or(false);
+        let holder = self.take().unwrap_or(false).then_some(model::HolderKind::Garbage);
         let forward = OriginId(self.take().unwrap_or(0));
-        Some(model::Annotation { name, is_garbage, forward, ..annotation })
+        let mut annotation = model::Annotation { name, holder, forward, ..annotation };
+        if let Some(more) = self.take::<HolderAndUse>() {
+            more.add_to(&mut annotation, &mut self.codes);
+        }
+        Some(annotation)
     }
 
     pub fn info(&mut self) -> Option<model::TrackInfo> {
         let mut info = self.read::<TrackInfo, _>()?;
         if let Some(names) = self.take::<NvmlNames>() {
             names.add_to(&mut info);
+        }
+        info.local_memory = self.read::<LocalMemory, _>();
+        if let Some(local) = &mut info.local_memory {
+            local.kernel = text::clean(&local.kernel).into();
         }
         Some(info)
     }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::stored::{Codes, Stored};
 use crate::model::{
     AddressCoverage, AllocConfVariable, CommandVerb, CopyDirection, ExpandableSegments, Framework,
-    Language, ObjectKind, ObjectState, OomCoverage, OomScenario, PoolKind, ProcessLimitSource,
-    Provenance, RequestedResource, Role, SuggestedSetting, TimeCoverage, TrackSource,
+    HolderKind, Language, ObjectKind, ObjectState, OomCoverage, OomScenario, PoolKind,
+    ProcessLimitSource, Provenance, RequestedResource, Role, SuggestedSetting, TimeCoverage,
+    TrackSource,
 };
 
 /// An enum that a recording stores as one byte. A value's byte never changes between releases.
@@ -50,6 +51,9 @@ macro_rules! codes {
     };
 }
 
+codes! { HolderKind:
+    Variable = 0, Graph = 1, Garbage = 2, Cache = 3, Closure = 4, Traceback = 5, History = 6, Fixture = 7
+}
 codes! { ProcessLimitSource: Mps = 0, Cgroup = 1 }
 codes! { ObjectKind or Range:
     Range = 0, ReservedRange = 1, Segment = 2, Block = 3, Host = 4, Pinned = 5, Staging = 6, Managed = 7,

@@ -5,7 +5,8 @@ use std::io;
 use serde::Serialize;
 
 use super::appended::{
-    NvmlNames, OomCircumstances, ProcessIdentities, Queued, SampleExtension, XlaTemporary,
+    HolderAndUse, LocalMemory, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
+    SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
@@ -71,9 +72,13 @@ impl Payload {
     pub fn put_entry(&mut self, entry: &RecordEntry, number: u32) -> io::Result<()> {
         match entry {
             RecordEntry::Event(event) => self.put_event(event.time, &event.change),
-            RecordEntry::Info(info) => {
-                self.put_with(Tag::Info, TrackInfo::of(info), NvmlNames::of(info))
-            }
+            RecordEntry::Info(info) => match NvmlNames::of(info) {
+                Some(names) => {
+                    let local = info.local_memory.as_ref().map(LocalMemory::of);
+                    self.put_with(Tag::Info, (TrackInfo::of(info), names), local)
+                }
+                None => self.put(Tag::Info, TrackInfo::of(info)),
+            },
             RecordEntry::Symbol(text) => self.put(Tag::Symbol, (number, text)),
             RecordEntry::Stack(node) => self.put(Tag::Stack, (number, StackNode::of(node))),
             RecordEntry::Origin(origin) => self.put(Tag::Origin, (number, Origin::of(origin))),
@@ -95,12 +100,13 @@ impl Payload {
     }
 
     pub fn put_annotation(&mut self, id: ObjectId, known: &model::Annotation) -> io::Result<()> {
+        let more = HolderAndUse::of(known);
         match known.name.0 {
-            name if known.forward.0 != 0 => {
-                let appended = (name, known.is_garbage, known.forward.0);
-                self.put(Tag::Annotation, (id.0, Annotation::of(known), appended))
+            name if known.forward.0 != 0 || more.is_some() => {
+                let appended = (name, known.is_garbage(), known.forward.0);
+                self.put_with(Tag::Annotation, (id.0, Annotation::of(known), appended), more)
             }
-            name if known.is_garbage => {
+            name if known.is_garbage() => {
                 self.put(Tag::Annotation, (id.0, Annotation::of(known), name, true))
             }
             0 => self.put(Tag::Annotation, (id.0, Annotation::of(known))),

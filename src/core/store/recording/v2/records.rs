@@ -55,8 +55,8 @@ pub enum Tag {
     Stack = 13,
     /// Its number and `Origin`.
     Origin = 14,
-    /// The object's id and `Annotation`, then the symbol of its name, whether it is garbage, and the
-    /// origin of its forward operation.
+    /// The object's id and `Annotation`, then the symbol of its name, whether it is garbage, the
+    /// origin of its forward operation, and `HolderAndUse`.
     Annotation = 15,
     /// The number of evicted events, and `TrackCounters`.
     Evicted = 16,

@@ -26,7 +26,7 @@ stored_struct! {
         notes: Vec<String>,
         ended: Option<ProcessEnd>,
     }
-    without { nvml_pid, device_uuid }
+    without { nvml_pid, device_uuid, local_memory }
 }
 
 stored_struct! {
@@ -141,5 +141,5 @@ stored_struct! {
         operation: u32,
         held_because: u32,
     }
-    without { name, is_garbage, forward }
+    without { name, forward, holder, release, scope, viewed, last_use }
 }
