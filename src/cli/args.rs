@@ -187,6 +187,9 @@ pub struct TraceFlags {
     /// Do not hook into Python; tensors and JAX's allocator are then not seen
     #[arg(long)]
     pub no_python: bool,
+    /// Do not read launches for the blocks that they use; tracing is cheaper, but finds no unused memory
+    #[arg(long)]
+    pub no_use_tracking: bool,
     /// Store the text of the stacks' source files in the recording, for another machine
     #[arg(long, requires = "record", help_heading = "Recording")]
     pub record_source: bool,

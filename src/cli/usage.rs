@@ -43,7 +43,7 @@ const IGNORED: [(&str, &str, &str); 25] = [
     (
         "debug",
         "with FILE",
-        "--no-cupti --no-python --interval --record --record-limit --record-source",
+        "--no-cupti --no-python --no-use-tracking --interval --record --record-limit --record-source",
     ),
     ("compare", "with --markdown", "--color"),
     ("compare", "with --markdown --fail-above", "--theme"),

@@ -163,6 +163,11 @@ impl Call {
         self.arguments[2] != 0
     }
 
+    /// Only a `HELLO` record has this argument.
+    pub fn tracks_uses(&self) -> bool {
+        self.arguments[3] != 0
+    }
+
     /// Only a `UUID` record has this argument.
     pub fn uuid(&self) -> String {
         let [low, high, ..] = self.arguments.map(u128::from);

@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gpumem_core::model::{
-    Address, Annotation, Bytes, Change, Framework, Object, ObjectKind, Oom, OriginId, PoolKind,
-    Reading, Symbol, Time, Totals, TrackInfo, VariableList,
+    Address, Annotation, Bytes, Change, EventId, Framework, LastUse, LocalMemory, Object,
+    ObjectKind, Oom, OriginId, PoolKind, Reading, Symbol, Time, Totals, TrackInfo, VariableList,
+    text,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -20,9 +21,11 @@ use super::gpu_usage::GpuUsage;
 use super::message::{HeapScan, Stack, TorchDevice, TorchOom, XlaFigures};
 use super::queue::FailedCall;
 use super::sink::Sink;
+use super::symbolizer::demangled;
 use super::torch::TorchCache;
 use super::torch_history;
 use super::track_writer::{ProcessContext, TrackWriter};
+use super::uses::{UseTracker, UseUpdate};
 use super::variables::{NamedArray, VariableScan};
 use super::xla::XlaPools;
 
@@ -41,6 +44,7 @@ pub struct DeviceTrack {
     torch: Option<TorchCache>,
     xla: XlaPools,
     usage: GpuUsage,
+    uses: UseTracker,
 }
 
 fn torch_of<'a>(torch: &'a mut Option<TorchCache>, writer: &mut TrackWriter) -> &'a mut TorchCache {
@@ -66,6 +70,7 @@ impl DeviceTrack {
             torch: None,
             xla: XlaPools::default(),
             usage: GpuUsage::default(),
+            uses: UseTracker::default(),
         }
     }
 
@@ -143,8 +148,54 @@ impl DeviceTrack {
         self.writer.now = self.writer.now.max(time);
     }
 
-    pub fn flush(&mut self, sink: &mut Sink) {
+    /// Sends on the waiting records, and then what they and the uses so far tell of last uses.
+    /// Returns the id that the next event will get.
+    pub fn flush(&mut self, sink: &mut Sink) -> EventId {
+        let end = |sink: &Sink| sink.history().tracks[self.track].end();
+        if !self.writer.process.borrow().tracks_uses {
+            sink.take(&mut self.writer);
+            return end(sink);
+        }
+        self.uses.observe(self.writer.unsent(), end(sink));
         sink.take(&mut self.writer);
+        self.uses.report_idle(self.writer.now, end(sink));
+        for UseUpdate { object, last_use, stack } in self.uses.take_updates() {
+            let origin = self.writer.origin_of_stack("", stack);
+            let last_use = last_use.map(|it| LastUse { origin, ..it });
+            let known = sink.history().tracks[self.track].annotation(object.id).cloned();
+            self.writer.annotate(&object, Annotation { last_use, ..known.unwrap_or_default() });
+        }
+        sink.take(&mut self.writer);
+        end(sink)
+    }
+
+    pub fn apply_use(&mut self, call: &Call, sink: &mut Sink) {
+        let position = self.flush(sink);
+        self.uses.apply(call, position);
+    }
+
+    /// Tells use tracking about a call that has just been applied.
+    pub fn note_for_uses(&mut self, call: &Call, sink: &mut Sink) {
+        self.flush(sink);
+        self.uses.note_call(call);
+    }
+
+    /// Gives every live block its last use so far.
+    pub fn report_uses(&mut self, sink: &mut Sink) {
+        let position = self.flush(sink);
+        self.uses.report_all(position);
+        self.flush(sink);
+    }
+
+    /// Keeps the kernel with the most local memory, since the driver reserves only for that.
+    fn note_local_memory(&mut self, call: &Call) {
+        let [per_thread, threads, name, _] = call.arguments;
+        let kernel = text::clean(&demangled(self.writer.process.borrow().keys.name(name))).into();
+        let origin = self.writer.origin_of_stack("", call.stack);
+        let local = LocalMemory { kernel, per_thread: Bytes(per_thread), threads, origin };
+        if self.writer.info().local_memory.as_ref().is_none_or(|it| it.size() < local.size()) {
+            self.writer.revise(|info| info.local_memory = Some(local));
+        }
     }
 
     fn totals(&mut self, sink: &mut Sink) -> Totals {
@@ -160,6 +211,9 @@ impl DeviceTrack {
         if call.op == op::TORCH {
             let torch = torch_of(&mut self.torch, &mut self.writer);
             return torch.apply(&mut self.writer, &mut self.driver, call);
+        }
+        if call.op == op::LOCAL_MEMORY {
+            return self.note_local_memory(call);
         }
         let journal = &mut self.writer;
         let is_torchs =
@@ -286,7 +340,11 @@ impl DeviceTrack {
         let totals = self.totals(sink);
         let gpu_total = self.writer.info().device_total;
         let oom = self.usage.with_gpu_usage(oom, totals, gpu_total, after);
+        let is_failure = !oom.recovered;
         self.writer.event(Change::Oom(Box::new(oom)));
+        if is_failure {
+            self.report_uses(sink);
+        }
     }
 
     /// Builds the OOM of a failed driver call or of a failed BFC request.

@@ -153,11 +153,16 @@ impl DeviceTracks {
     pub fn apply(&mut self, time: Time, item: QueuedReport, sink: &mut Sink) {
         match item {
             QueuedReport::Call { .. } if self.is_python_ending => {}
+            QueuedReport::Call { call, .. } if call.op == op::USE => {
+                self.by_ordinal.values_mut().for_each(|device| device.apply_use(&call, sink));
+            }
             QueuedReport::Call { call, .. } if matches!(call.op, op::UNMAP | op::CONTEXT_GONE) => {
                 self.visit_all(time, sink, |device, _| device.apply_call(&call, false));
             }
             QueuedReport::Call { call, is_torchs } => {
-                self.select(Some(self.ordinal_for(&call)), time, sink).apply_call(&call, is_torchs);
+                let device = self.select(Some(self.ordinal_for(&call)), time, sink);
+                device.apply_call(&call, is_torchs);
+                device.note_for_uses(&call, sink);
             }
             QueuedReport::Failure(failure) => {
                 let ordinal = self.ordinal_for(&failure.call);

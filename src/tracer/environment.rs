@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gpumem_protocol::environment::{
-    CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE, LD_PRELOAD, LIBRARY_VARIABLE, PYTHONPATH,
-    SITE_VARIABLE,
+    CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE, LD_PRELOAD, LIBRARY_VARIABLE, NO_USES_VARIABLE,
+    PYTHONPATH, SITE_VARIABLE,
 };
 use gpumem_protocol::launcher::Launcher;
 
@@ -19,6 +19,17 @@ const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 
 /// The changes to make in the program's environment, where `None` removes a variable.
 pub type EnvironmentChanges = Vec<(&'static str, Option<OsString>)>;
+
+/// Which kinds of tracing a program gets.
+#[derive(Clone, Copy)]
+pub struct TracedParts {
+    /// The driver's calls are traced.
+    pub with_cupti: bool,
+    /// Launches and copies are read for the blocks that they use.
+    pub with_uses: bool,
+    /// The hook is loaded into Python.
+    pub with_python: bool,
+}
 
 /// Returns whether another tool has set `CUDA_INJECTION64_PATH`, which holds only one library. An
 /// enclosing `run` does not count, because the inner one was asked for last.
@@ -64,12 +75,8 @@ fn for_python(folder: &RunFolder, words: &[OsString], with_hook: bool) -> Enviro
 }
 
 /// `words` are the program and its arguments.
-pub fn changes(
-    folder: &RunFolder,
-    words: &[OsString],
-    with_cupti: bool,
-    with_hook: bool,
-) -> EnvironmentChanges {
+pub fn changes(folder: &RunFolder, words: &[OsString], parts: TracedParts) -> EnvironmentChanges {
+    let TracedParts { with_cupti, with_uses, with_python } = parts;
     let cupti = match words.first().filter(|_| with_cupti) {
         Some(program) => env::join_paths(find_cupti(program)).unwrap_or_default(),
         None => CUPTI_OFF.into(),
@@ -79,6 +86,7 @@ pub fn changes(
     if !is_injection_taken() {
         changes.push((INJECTION_VARIABLE, Some(folder.path().join(LIBRARY_NAME).into())));
     }
-    changes.extend(for_python(folder, words, with_hook));
+    changes.extend(for_python(folder, words, with_python));
+    changes.push((NO_USES_VARIABLE, (!with_uses).then(|| "1".into())));
     changes
 }

@@ -47,10 +47,12 @@ mod torch_history;
 mod tracer;
 mod track_writer;
 mod trial;
+mod uses;
 mod variables;
 mod xla;
 
 pub use cupti::{INSTALL_ADVICE, find_cupti};
+pub use environment::TracedParts;
 pub use environment::is_injection_taken;
 pub use folder::RunFolder;
 pub use program::end_like;

@@ -179,7 +179,9 @@ impl TracedProcess {
     }
 
     fn hello(&mut self, call: &Call) {
-        self.devices.shared.borrow_mut().is_driver_traced = call.cupti_status() == CUPTI_SUCCESS;
+        let is_traced = call.cupti_status() == CUPTI_SUCCESS;
+        self.devices.shared.borrow_mut().is_driver_traced = is_traced;
+        self.devices.shared.borrow_mut().tracks_uses = is_traced && call.tracks_uses();
         match call.cupti_status() {
             CUPTI_SUCCESS => self.note_traced(),
             op::SLOT_GIVEN_UP => {
@@ -232,6 +234,7 @@ impl TracedProcess {
             Message::TorchStarts { ref conf, is_tracked } => {
                 self.note_traced();
                 self.devices.shared.borrow_mut().torch_conf = conf.clone();
+                self.devices.shared.borrow_mut().tracks_uses &= is_tracked;
                 self.owes_history = !is_tracked;
                 self.queue.reports_late |= !is_tracked;
             }
@@ -250,6 +253,9 @@ impl TracedProcess {
     }
 
     fn receive(&mut self, call: Call, nvml: &mut NvmlThread, sink: &mut Sink) {
+        if call.op == op::USE {
+            return self.queue.push_call(call);
+        }
         self.gpus.note_call(&call);
         match call.op {
             op::HELLO => return self.hello(&call),
@@ -412,6 +418,7 @@ impl TracedProcess {
         self.release(None, sink);
         self.devices.revise(|info| info.ended = Some(how));
         for device in self.devices.by_ordinal.values_mut() {
+            device.report_uses(sink);
             device.conclude();
             device.flush(sink);
         }

@@ -11,6 +11,7 @@ use gpumem_core::store::History;
 
 use super::debugger::DebuggerLock;
 use super::environment;
+use super::environment::TracedParts;
 use super::folder::RunFolder;
 use super::program::Program;
 use super::screen_connection::ScreenConnection;
@@ -34,8 +35,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct TraceOptions<'a> {
     /// The first word is the program, and the rest are its arguments.
     pub words: &'a [OsString],
-    pub with_cupti: bool,
-    pub with_python: bool,
+    pub parts: TracedParts,
     /// NVML and /proc are sampled at this interval.
     pub interval: Duration,
     /// If a screen follows our standard output, the program gets its own terminal of this size.
@@ -77,9 +77,7 @@ impl Tracer {
         let folder = RunFolder::new();
         let environment = folder
             .as_ref()
-            .map(|folder| {
-                environment::changes(folder, options.words, options.with_cupti, options.with_python)
-            })
+            .map(|folder| environment::changes(folder, options.words, options.parts))
             .unwrap_or_default();
         let lock = folder.as_ref().ok().filter(|_| options.stops_at_entry);
         let lock = lock.and_then(|folder| DebuggerLock::take(folder.path()));

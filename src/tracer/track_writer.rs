@@ -22,6 +22,8 @@ pub struct ProcessContext {
     /// This holds the settings of PyTorch's allocator, in the syntax of `PYTORCH_CUDA_ALLOC_CONF`.
     pub torch_conf: String,
     pub is_driver_traced: bool,
+    /// Every launch and copy is reported, and every block before its first use.
+    pub tracks_uses: bool,
     pub found: Rc<RefCell<NvmlMatches>>,
 }
 

@@ -13,6 +13,7 @@ mod frames;
 mod gpu_owners;
 mod holders;
 mod index;
+mod iterations;
 pub mod lanes;
 mod lifetimes;
 pub mod map_grid;
@@ -31,10 +32,12 @@ mod site;
 mod size_classes;
 mod slices;
 mod stack_hints;
+mod statements;
 mod track_analysis;
 mod training;
 pub mod tree;
 mod trend;
+mod unused;
 
 pub use account::account;
 pub(crate) use account::account_at_oom;
@@ -50,6 +53,7 @@ pub use gpu_owners::{AbsentOwner, GpuOwners, fullest_in, same_gpu};
 pub(crate) use holders::{OwnerRanking, OwnerTotal};
 pub use holders::{holders, largest_blocks};
 pub use index::{Delta, IncrementalIndex};
+pub(crate) use iterations::Iterations;
 pub use lifetimes::{BlockLifetime, lifetimes};
 pub use other_processes::{
     OtherProcess, other_processes, other_processes_as_owners, simulated_gpu,
@@ -64,9 +68,11 @@ pub use site::{Site, SiteWithCaller};
 pub use size_classes::{SizeClass, size_classes};
 pub use slices::{BarSlice, SliceOwner, gains, label_rounding, slices, used_slices};
 pub(crate) use stack_hints::{MemorySavingTechniques, StackPurpose, stack_purpose};
+pub(crate) use statements::{Statements, request_origin};
 pub use track_analysis::TrackAnalysis;
 pub(crate) use training::NoRolesReason;
 pub use trend::{Trend, trend};
+pub use unused::{UnusedKind, UnusedMemory, UnusedSpan};
 
 #[cfg(test)]
 mod tests;

@@ -204,26 +204,42 @@ impl<'a> SetupComparison<'a> {
     }
 }
 
+/// The GPU and the allocator's setups that a question puts a workload on.
+pub struct AskedRun {
+    pub bounds: MemoryBounds,
+    /// The recorded settings, under the question's limit and GPU.
+    pub setup: AllocatorSetup,
+    /// The settings that the question names, if it names any.
+    pub asked: Option<AllocatorSetup>,
+}
+
+impl AskedRun {
+    pub fn of(workload: &Workload, question: &WhatIfQuestion) -> Result<Self, WhatIfError> {
+        let gpu =
+            question.gpu.map(|gpu| MemoryBounds { room: Some(gpu.room), gpu: Some(gpu.total) });
+        let mut bounds = gpu.unwrap_or(workload.bounds);
+        bounds.room.take_if(|_| xla::settings(workload, question).is_unified());
+        let asked = setup_asked(workload, question, bounds)?;
+        let setup = match workload.caches[0].setup.conf() {
+            Some(conf) => {
+                AllocatorSetup::Torch { conf: conf.into(), limit: workload.torch_limit(question) }
+            }
+            None => xla::as_asked(workload, &WhatIfQuestion { asked: None, ..question.clone() })?,
+        };
+        Ok(Self { bounds, setup, asked })
+    }
+}
+
 /// Replays the workload under the setups that the question asks for, and reports on them.
 pub fn compare(
     workload: &Workload,
     question: &WhatIfQuestion,
 ) -> Result<WhatIfReport, WhatIfError> {
     let check = ReplayCheck::of(workload);
-    let gpu = question.gpu.map(|gpu| MemoryBounds { room: Some(gpu.room), gpu: Some(gpu.total) });
-    let mut bounds = gpu.unwrap_or(workload.bounds);
-    bounds.room.take_if(|_| xla::settings(workload, question).is_unified());
+    let AskedRun { bounds, setup, asked } = AskedRun::of(workload, question)?;
     let keeps_limits = question.keeps_limits();
     let environment = ReplayEnvironment { bounds, keeps_limits, ..check.environment };
-    let asked = setup_asked(workload, question, bounds)?;
     let recorded = &workload.caches[0].setup;
-    // The recorded settings are replayed under the question's limit and GPU.
-    let setup = match recorded.conf() {
-        Some(conf) => {
-            AllocatorSetup::Torch { conf: conf.into(), limit: workload.torch_limit(question) }
-        }
-        None => xla::as_asked(workload, &WhatIfQuestion { asked: None, ..question.clone() })?,
-    };
     let is_same_run = keeps_limits && bounds == workload.bounds && setup == *recorded;
     let outcome = if is_same_run { check.baseline } else { environment.replay(0, &setup) };
     let own = WhatIfRow { environment, cache: 0, setup, outcome, smallest_limit: None };
@@ -281,6 +297,7 @@ pub fn compare(
         saving: saving.and_then(|best| variant(best).gain_over(&variant(&comparison.baseline))),
         fix_search: workload.failure.map(|index| (index, trial)),
         floor: comparison.floor(),
+        program: None,
         caveats,
     })
 }

@@ -3,6 +3,7 @@
 mod answer;
 mod builder;
 mod check;
+mod completion;
 mod error;
 mod fraction;
 mod limits;
@@ -11,6 +12,7 @@ mod question;
 mod replay;
 mod replay_driver;
 mod row;
+mod schedule;
 mod search;
 mod torch;
 mod workload;
@@ -19,11 +21,13 @@ pub(super) mod xla;
 use gpumem_core::model::{EventId, FixSearch, Oom, OomCause, OomCoverage, WhatIfReport};
 use gpumem_core::store::{History, Track};
 
+pub(super) use self::answer::AskedRun;
 pub(super) use self::check::ReplayCheck;
 pub use self::error::WhatIfError;
 pub(super) use self::prepare::{LARGEST_REQUEST, NOTABLE_OTHERS};
 pub use self::question::{AskedLimit, AskedSettings, TargetGpu, WhatIfQuestion};
 pub(super) use self::replay::{ReplayEnvironment, ReplayOutcome, ReplayStep};
+pub(super) use self::schedule::{Completion, HistoryEdit, NEVER, Schedule, ScheduledBlock, Tick};
 use self::search::SettingsSearch;
 pub(super) use self::workload::{
     AllocatorSetup, MemoryBounds, ReplayRequest, RequestRoute, Workload, WorkloadDetail,
@@ -50,6 +54,7 @@ pub fn trial(track: &Track, id: EventId) -> FixSearch {
         Some(oom) if is_hopeless(track, id, oom) => FixSearch::Completed(Vec::new()),
         _ => {
             let Ok(workload) = Workload::of(track, Some(id)) else { return FixSearch::NoHistory };
+            let workload = workload.completed(track);
             let check = ReplayCheck::of(&workload);
             let search = || SettingsSearch::on(check.environment, &workload.caches[0].setup);
             SettingsSearch::untrusted_trial(check).unwrap_or_else(|| search().trial(check))
@@ -59,7 +64,7 @@ pub fn trial(track: &Track, id: EventId) -> FixSearch {
 
 /// Returns the OOM that a what-if should try to avoid. An impossible request that the program
 /// survived was only a probe, and is ignored.
-fn failure_to_get_past(track: &Track) -> Option<EventId> {
+pub(super) fn failure_to_get_past(track: &Track) -> Option<EventId> {
     let (id, oom) = main_failure(track)?;
     let is_probe = is_survived(track, id)
         && is_hopeless(track, id, oom)
@@ -74,7 +79,13 @@ pub fn answer(
     question: &WhatIfQuestion,
 ) -> Result<WhatIfReport, WhatIfError> {
     let track = history.tracks.get(track_number).ok_or(WhatIfError::NoTrack)?;
-    let mut workload = Workload::of(track, failure_to_get_past(track))?;
+    let mut workload = Workload::of(track, failure_to_get_past(track))?.completed(track);
+    let ends_at_failure = |&id: &EventId| {
+        track.info.covers.can_stop_at_oom() || track.failures(id + 1..track.end()).next().is_none()
+    };
+    if workload.failure.filter(ends_at_failure).is_some() {
+        workload.caveats.push(workload.meaning_of_fits().into());
+    }
     if let tracks @ 2.. = history.tracks.len() {
         let (shown, title) = (track_number + 1, track.info.title());
         let caveat = format!("This replays track {shown} of {tracks} only. {title}");

@@ -175,6 +175,11 @@ impl Workload {
         if track.info.covers.lacks_segments() {
             return Err(WhatIfError::NoSegments);
         }
+        Self::of_requests(track, failure)
+    }
+
+    /// Works like `of`, but also for a track without segments, whose replays cannot be checked.
+    pub fn of_requests(track: &Track, failure: Option<EventId>) -> Result<Self, WhatIfError> {
         let is_of_device = |(_, oom): &(EventId, &Oom)| {
             oom.resource == RequestedResource::Device && oom.requested.is_some()
         };
@@ -296,12 +301,7 @@ impl Workload {
                  has {} after that: run it with a setting to see what becomes of them.",
                 text::count(later, "more failure")
             ));
-        } else if failure.is_some() {
-            caveat(
-                "The run failed. `fits` means that it gets past that request; what it would have \
-                 asked for next is unknown.",
-            );
-        } else if track.first_failure().is_some() {
+        } else if failure.is_none() && track.first_failure().is_some() {
             caveat("A failed request that was never alive is left out.");
         }
         let others = self.failure.and_then(|id| with_case(track, id, |case| case.others)?);

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use gpumem_core::model::{
-    Bytes, FractionVariable, ParseSizeError, TorchSettings, XlaFraction, XlaSettings,
+    Bytes, FixKind, FractionVariable, ParseSizeError, TorchSettings, XlaFraction, XlaSettings,
     pasted_settings,
 };
 
@@ -113,6 +113,8 @@ pub struct WhatIfQuestion {
     pub share: Option<f64>,
     /// The GPU to use in place of the recorded one.
     pub gpu: Option<TargetGpu>,
+    /// The changes to the program that are to be combined.
+    pub fixes: Vec<FixKind>,
 }
 
 impl WhatIfQuestion {

@@ -305,12 +305,12 @@ impl ReplayEnvironment<'_> {
             }
             _ => None,
         };
+        // A setting does not count as a fix if it fails at a later request.
+        let spare = replay.outcome.spare.filter(|_| fits);
         ReplayOutcome {
             fits,
             ample_limit,
-            // A setting does not count as a fix if it fails at a later request that succeeded in
-            // the recording.
-            spare: replay.outcome.spare.filter(|_| fits),
+            spare: spare.map(|spare| spare.saturating_sub(workload.rise_after_failure)),
             retries: replay.allocators[varied].allocator().retries(),
             has_recorded_addresses: replay.checksum == workload.checksum,
             ..replay.outcome

@@ -4,6 +4,8 @@
 use gpumem_core::model::{Address, Bytes, EventId, Extent, TorchSettings, XlaSettings};
 use gpumem_driver::allocators::PrivatePool;
 
+use super::schedule::Completion;
+
 /// The allocator, stream and private pool that a replayed request goes to.
 #[derive(Clone, Copy, Default)]
 pub struct RequestRoute {
@@ -172,6 +174,9 @@ pub struct Workload {
     pub live_peak: Bytes,
     /// The OOM that is replayed as `ReplayRequest::Oom`.
     pub failure: Option<EventId>,
+    /// How the requests go on after the OOM, and how far they rise above it.
+    pub completion: Completion,
+    pub rise_after_failure: Bytes,
     /// The most that was held or asked for outside the caches.
     pub most_outside: Bytes,
     /// Whether the first cache met a limit that is not recorded, so that its limit is taken to be

@@ -67,7 +67,7 @@ pub use reading::{
     ADDRESS_STEP, LARGEST_CONTEXT, POOL_RESERVATION_FACTOR, ProcessLimit, ProcessLimitSource,
     Reading, Sample, USUAL_CONTEXT,
 };
-pub use reason::{Reason, ReasonKind};
+pub use reason::{FixKind, IterationPeak, ProgramFixes, Reason, ReasonKind, ReplayedFix};
 pub(crate) use record::{PoolCounters, TrackCounters};
 pub use record::{Record, RecordEntry};
 pub use report::{

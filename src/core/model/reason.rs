@@ -1,7 +1,7 @@
 //! Why a GPU was full, or why a run's peak was as high as it was.
 
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, EnumString, VariantNames};
 
 use super::Bytes;
 
@@ -51,6 +51,9 @@ pub struct Reason {
     pub estimated: bool,
     /// After an OOM, whether the fix gets to the end of the iteration, if that is known.
     pub fits: Option<bool>,
+    /// Whether the text report states it. The others only describe a peak, and are for JSON.
+    #[serde(skip)]
+    pub is_notable: bool,
 }
 
 impl Reason {
@@ -65,6 +68,99 @@ impl Reason {
             saves: None,
             estimated: false,
             fits: None,
+            is_notable: false,
         }
     }
+}
+
+/// A kind of change that lowers a program's memory. The variants are in the order of what they cost
+/// the user, the cheapest first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantNames, Serialize,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum FixKind {
+    EndLeak,
+    /// Dropping memory after its last use.
+    Del,
+    NoGrad,
+    /// Giving back memory that another pool, a kernel's local memory or another process holds.
+    Release,
+    Setting,
+    Fused,
+    Donate,
+    /// Skipping or splitting the inputs that are far larger than usual.
+    CapInputs,
+    Checkpointing,
+    /// Working through a large intermediate result in pieces.
+    Chunks,
+    SmallerBatch,
+    SmallerOptimizer,
+    NarrowerWeights,
+}
+
+/// What a change to the program does to a run, by a replay of the edited history.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ReplayedFix {
+    /// There are several kinds if changes are combined, and none for the unchanged run.
+    pub kinds: Vec<FixKind>,
+    /// The change as an instruction, without a full stop.
+    pub fix: String,
+    pub peak_requested: Bytes,
+    pub saves: Bytes,
+    /// Whether the run fits, if there is a bound and the iteration's end is known.
+    pub fits: Option<bool>,
+    pub estimated: bool,
+    /// The highest level in each of a few hundred equal slices of the run's requests.
+    #[serde(skip)]
+    pub timeline: Vec<Bytes>,
+}
+
+impl ReplayedFix {
+    pub fn heading() -> String {
+        Self::columns(["peak requested", "fits", "saves", "change"])
+    }
+
+    fn columns([peak, fits, saves, change]: [&str; 4]) -> String {
+        format!("{peak:>14}  {fits:<4} {saves:>10}  {change}")
+    }
+
+    pub fn row(&self) -> String {
+        let fits = self.fits.map_or("?", |fits| if fits { "yes" } else { "no" });
+        let kinds: Vec<_> = self.kinds.iter().map(FixKind::to_string).collect();
+        let (change, saves) = match (kinds.join(" + "), self.estimated) {
+            (none, _) if none.is_empty() => ("none (recorded)".into(), String::new()),
+            (kinds, true) => (kinds + " (estimate)", self.saves.to_string()),
+            (kinds, false) => (kinds, self.saves.to_string()),
+        };
+        Self::columns([&self.peak_requested.to_string(), fits, &saves, &change])
+    }
+}
+
+/// The changes to a program that `whatif` has replayed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProgramFixes {
+    pub recorded: ReplayedFix,
+    /// These are the single changes, the best first.
+    pub each: Vec<ReplayedFix>,
+    /// These are the changes that the user chose, or else the cheapest that are worth making.
+    pub combined: Option<ReplayedFix>,
+    /// The most that the blocks can take together, if that is known.
+    pub capacity: Option<Bytes>,
+    /// The share of the timeline that was recorded. The rest continues the failed iteration.
+    pub recorded_share: f64,
+}
+
+/// What one iteration of a loop needed.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct IterationPeak {
+    /// Iterations are counted from 1.
+    pub iteration: usize,
+    /// This includes a request that failed.
+    pub peak_requested: Bytes,
+    pub largest_bytes: Bytes,
+    /// The dtype and shape of the largest block, if a heap scan saw it.
+    pub largest_shape: Option<String>,
+    pub largest_site: String,
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, EvidenceTopic, FailureCount, Finding, Framework, FreeFragments, HostAccount, OomGauge,
-    Phase, RankTable, Role, Verdict, text,
+    Bytes, EvidenceTopic, FailureCount, Finding, Framework, FreeFragments, HostAccount,
+    IterationPeak, OomGauge, Phase, RankTable, Role, Verdict, text,
 };
 
 /// A report's headline numbers: the count of allocations, and peak and final memory. `None` means
@@ -175,6 +175,8 @@ pub struct Report {
     pub figures: SummaryFigures,
     pub findings: Vec<Finding>,
     pub failures: Vec<FailureCount>,
+    /// The loop's last iterations, up to the one that failed.
+    pub iterations: Vec<IterationPeak>,
     /// The table of ranks, if the history has several processes or devices.
     pub ranks: Option<RankTable>,
     #[serde(flatten)]

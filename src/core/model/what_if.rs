@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Bytes, EventId};
+use super::{Bytes, EventId, ProgramFixes};
 
 /// A saving below this fraction of the peak is not worth changing a setting for.
 const NOTABLE_SAVING: f64 = 0.05;
@@ -114,5 +114,7 @@ pub struct WhatIfReport {
     pub fix_search: Option<(EventId, FixSearch)>,
     /// The most memory that was live at once, below which no variant can go.
     pub floor: Bytes,
+    /// The changes to the program, if its requests are known and any would save memory.
+    pub program: Option<ProgramFixes>,
     pub caveats: Vec<String>,
 }

@@ -1,5 +1,5 @@
-//! This is the CUPTI callback that runs around each traced driver call. It allocates nothing, since
-//! host memory may be what ran out.
+//! This is the CUPTI callback that runs around each traced driver call. It needs no allocation to
+//! succeed, since host memory may be what ran out.
 
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ use gpumem_protocol::record::{
 use super::arguments::Arguments;
 use super::debug::{self, BlockChange};
 use super::system::{catch_panic, now, read_field};
-use super::{device, halt, handshake, maps, native, python_stack, torch, writer, xla};
+use super::{device, halt, handshake, maps, native, python_stack, torch, uses, writer, xla};
 
 pub const CUPTI_CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CUPTI_CB_DOMAIN_RESOURCE: u32 = 3;
@@ -33,8 +33,8 @@ const LOCATION: usize = 2;
 const TYPE_OF_POOL: usize = 3;
 
 /// CUPTI's callback ids for the driver must stay below this.
-const MOST_IDS: usize = 2048;
-const NOT_TRACED: u16 = u16::MAX;
+pub const MOST_IDS: usize = 2048;
+pub const NOT_TRACED: u16 = u16::MAX;
 
 /// This maps each CUPTI callback id to its index in `FUNCTIONS`.
 pub static FUNCTION_OF: [AtomicU16; MOST_IDS] = [const { AtomicU16::new(NOT_TRACED) }; MOST_IDS];
@@ -62,6 +62,27 @@ static HAS_DEFAULT_POOL: AtomicU64 = AtomicU64::new(0);
 static CAPTURES: AtomicI32 = AtomicI32::new(0);
 
 impl CallbackData {
+    /// Describes the call for use tracking, if it has ended well or for lack of memory.
+    ///
+    /// # Safety
+    /// CUPTI's callback for this call must still be running.
+    unsafe fn ended_call(&self) -> Option<uses::EndedCall> {
+        if self.site == CUPTI_API_ENTER || self.result.is_null() || !writer::is_open() {
+            return None;
+        }
+        // SAFETY: on exit CUPTI keeps the result and the context valid during the callback.
+        let (result, device) =
+            unsafe { (*self.result, device::of_context(self.context, self.context_id)) };
+        let has_succeeded = result == CUDA_SUCCESS;
+        (has_succeeded || result == u32::from(CUDA_ERROR_OUT_OF_MEMORY)).then(|| uses::EndedCall {
+            arguments: Arguments(self.parameters),
+            symbol: self.symbol,
+            device,
+            has_succeeded,
+            may_be_captured: CAPTURES.load(Relaxed) > 0,
+        })
+    }
+
     /// # Safety
     /// `name` must be this call's function.
     unsafe fn device(&self, name: &str, kind: u16) -> u16 {
@@ -126,7 +147,7 @@ fn is_programs_own() -> bool {
     xla::current_allocator() == 0 && !torch::is_tracked()
 }
 
-fn own_stack() -> u64 {
+pub fn own_stack() -> u64 {
     python_stack::key().unwrap_or_else(native::stack)
 }
 
@@ -253,6 +274,7 @@ fn finish_call(mut call: RawCall, reserves: bool) {
         call.state = maps::state();
     } else {
         update_filters(&call, reserves);
+        uses::watch_allocation(&call);
     }
     if has_failed || makes_something(call.op) {
         call.allocator = xla::current_allocator();
@@ -295,9 +317,12 @@ pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data:
         // SAFETY: CUPTI's data is valid for the length of the callback, and the id names the
         // function that it describes.
         (CUPTI_CB_DOMAIN_DRIVER_API, Some(function)) => unsafe {
-            handle(function.load(Relaxed), &*data.cast())
+            let data: &CallbackData = &*data.cast();
+            uses::on_call(id, || data.ended_call());
+            handle(function.load(Relaxed), data)
         },
         (CUPTI_CB_DOMAIN_RESOURCE, _) if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
+            uses::forget_kernels();
             // SAFETY: in this domain `data` is a `CUpti_ResourceData`, which begins with the
             // context and is valid during the callback.
             writer::report_now(

@@ -16,7 +16,7 @@ use super::callback::{
 use super::entry_trap::EntryTrap;
 use super::handshake::hello;
 use super::system::{catch_panic, dlopen, find_symbol};
-use super::{callback, device};
+use super::{callback, device, uses};
 
 const CUPTI_SUCCESS: u32 = 0;
 const CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
@@ -96,8 +96,8 @@ fn candidates(found: &str) -> Vec<(String, c_int)> {
     candidates
 }
 
-/// Returns the index in `FUNCTIONS` of the function that a callback id stands for, if it is traced.
-fn traced_function(name_of: GetCallbackName, id: u32) -> Option<usize> {
+/// Returns the name of the driver function that a callback id stands for.
+fn function_name(name_of: GetCallbackName, id: u32) -> Option<&'static str> {
     let mut name = std::ptr::null();
     // SAFETY: CUPTI returns an error for an id that it does not know, and its names are static C
     // strings.
@@ -107,7 +107,7 @@ fn traced_function(name_of: GetCallbackName, id: u32) -> Option<usize> {
         }
         CStr::from_ptr(name)
     };
-    functions::find(name.to_str().ok()?)
+    name.to_str().ok()
 }
 
 /// Returns the result of `cuptiSubscribe`, or `None` if the path is not a CUPTI library.
@@ -141,8 +141,10 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
         );
         // A subscriber hears nothing until it enables a callback, and the others cost nothing.
         for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
-            if let Some(function) = traced_function(name_of, id) {
-                slot.store(function as u16, Ordering::Relaxed);
+            let Some(name) = function_name(name_of, id) else { continue };
+            let function = functions::find(name);
+            function.inspect(|&function| slot.store(function as u16, Ordering::Relaxed));
+            if uses::register(id, name) || function.is_some() {
                 enable(ENABLED, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
             }
         }
@@ -221,15 +223,19 @@ fn end_subscription() {
     }
 }
 
-/// A launch is watched only because it can run out of memory, and a framework makes thousands a
-/// second. There, such an OOM is seen as the exception that it becomes.
+/// Stops tracing launches for their OOMs, which in a framework are seen as the exceptions that they
+/// become. Without use tracking, that saves thousands of callbacks a second.
 pub fn ignore_launches() {
     IGNORES_LAUNCHES.store(true, Ordering::Relaxed);
     let subscription = SUBSCRIPTION.get().filter(|_| !IS_GIVEN_UP.load(Ordering::Relaxed));
     let Some(&Subscription { subscriber, enable, .. }) = subscription else { return };
     let launch = functions::find("cuLaunchKernel");
     for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
-        if Some(slot.load(Ordering::Relaxed).into()) == launch {
+        if Some(slot.load(Ordering::Relaxed).into()) != launch {
+            continue;
+        }
+        slot.store(callback::NOT_TRACED, Ordering::Relaxed);
+        if !uses::is_on() {
             // SAFETY: `cuptiSubscribe` returned this subscriber, and `IS_GIVEN_UP` was just seen to
             // be unset.
             unsafe { enable(DISABLED, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id) };

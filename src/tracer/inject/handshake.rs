@@ -5,12 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_protocol::record::op;
 
-use super::{python, writer};
+use super::{python, uses, writer};
 
 /// The Python hook sets this once it has loaded.
 pub static HAS_HOOK: AtomicBool = AtomicBool::new(false);
 
 pub fn hello(cupti_status: u64) {
     let (has_hook, reads_python) = (HAS_HOOK.load(Relaxed), python::running().is_some());
-    writer::report_now(op::HELLO, [cupti_status, has_hook.into(), reads_python.into(), 0]);
+    writer::report_now(
+        op::HELLO,
+        [cupti_status, has_hook.into(), reads_python.into(), uses::is_on().into()],
+    );
 }

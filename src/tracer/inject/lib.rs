@@ -1,6 +1,6 @@
-//! CUDA and the Python hook load this library into a traced program. It uses only std, makes no
-//! CUDA call, raises no signal unless `fit` asks, and lets no panic out: whatever goes wrong here,
-//! the program goes on.
+//! CUDA and the Python hook load this library into a traced program. It uses only std, asks CUDA
+//! only about kernels, raises no signal unless `fit` asks, and lets no panic out: whatever goes
+//! wrong here, the program goes on.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
@@ -25,6 +25,7 @@ mod python_thread;
 mod scan;
 mod system;
 mod torch;
+mod uses;
 mod writer;
 mod xla;
 
@@ -42,6 +43,7 @@ fn start() {
     }
     maps::prepare();
     native::prepare();
+    uses::prepare();
     handshake::hello(cupti::subscribe());
 }
 

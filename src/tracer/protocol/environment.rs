@@ -8,6 +8,8 @@ pub const CUPTI_VARIABLE: &str = "GPUMEM_TRACE_CUPTI";
 pub const CUPTI_OFF: &str = "off";
 /// NVIDIA's wheels have no unversioned `libcupti.so`, so both sides search for these names.
 pub const CUPTI_NAMES: [&str; 2] = ["libcupti.so.13", "libcupti.so.12"];
+/// Is set if launches and copies are not to be read for the blocks that they use.
+pub const NO_USES_VARIABLE: &str = "GPUMEM_TRACE_NO_USES";
 /// Holds the folder of the hook's `sitecustomize`, which a shell adds to its children's path.
 pub const SITE_VARIABLE: &str = "GPUMEM_TRACE_SITE";
 /// Holds the path of the shell's library.

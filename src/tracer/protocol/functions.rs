@@ -181,12 +181,14 @@ pub const FUNCTIONS: &[(&str, u16, &[ArgumentSource])] = &[
     ("cuLaunchKernel*", op::OTHER, &[]),
 ];
 
-pub fn find(name: &str) -> Option<usize> {
+/// Returns whether a name from a table such as `FUNCTIONS` stands for this function.
+pub fn stands_for(known: &str, name: &str) -> bool {
     let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
-    FUNCTIONS.iter().position(|&(known, ..)| match known.strip_suffix('*') {
-        Some(start) => name.starts_with(start),
-        None => name == known,
-    })
+    known.strip_suffix('*').map_or(name == known, |start| name.starts_with(start))
+}
+
+pub fn find(name: &str) -> Option<usize> {
+    FUNCTIONS.iter().position(|&(known, ..)| stands_for(known, name))
 }
 
 /// Returns a function's name as CUDA's documentation spells it.

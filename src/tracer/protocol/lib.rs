@@ -11,3 +11,4 @@ pub mod functions;
 pub mod launcher;
 pub mod record;
 pub mod ring;
+pub mod uses;

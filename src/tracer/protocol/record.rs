@@ -7,7 +7,7 @@
 pub mod op {
     /// The first argument is 0 if CUPTI is subscribed to, or else `NO_CUPTI`, `SLOT_LEFT_FREE`,
     /// `SLOT_GIVEN_UP` or CUPTI's error. The second is 1 if the Python hook has loaded, and the
-    /// third 1 if Python's stacks are read.
+    /// third 1 if Python's stacks are read. The fourth is 1 if uses are tracked.
     pub const HELLO: u16 = 0;
     /// The arguments are the address and the size or width. A pitched allocation adds its rows and
     /// its pitch.
@@ -77,6 +77,13 @@ pub mod op {
     /// The argument is the status that was passed to `exit`.
     pub const EXIT: u16 = 39;
 
+    /// The arguments are addresses that a launch or a copy has named, or 0. The function is a
+    /// `UseKind`.
+    pub const USE: u16 = 48;
+    /// The arguments are a kernel's local memory per thread, the most threads that the GPU can
+    /// hold, and the key of the kernel's name.
+    pub const LOCAL_MEMORY: u16 = 49;
+
     // The remaining records are definitions, which have a key, a number, and then text or words.
     /// The number is its line. The text is its function, a NUL and its file.
     pub const PYTHON_FRAME: u16 = 64;
@@ -84,7 +91,7 @@ pub mod op {
     pub const NATIVE_FRAME: u16 = 65;
     /// The words are its frames' keys, innermost first.
     pub const STACK: u16 = 66;
-    /// The text is the name of an autograd node's type, or of an allocator.
+    /// The text is the name of an autograd node's type, of an allocator or of a kernel.
     pub const NAME: u16 = 67;
     /// The text is a module's path. The number counts the models that have been freed, and older
     /// keys are not used again.

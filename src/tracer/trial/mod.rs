@@ -20,6 +20,7 @@ use gpumem_protocol::ring::HaltAt;
 use self::terminator::{QUIET_TIMEOUT, SHORT_QUIET_TIMEOUT, STEP, TerminationStep, Terminator};
 use self::tree::ProcessTree;
 use super::environment;
+use super::environment::TracedParts;
 use super::folder::RunFolder;
 use super::helper_process::HelperProcess;
 use super::program::command_for;
@@ -90,7 +91,8 @@ impl Trial {
         let folder = RunFolder::new()?;
         let path = folder.path().to_owned();
         File::create(path.join(IS_MEASURING))?;
-        let mut command = command_for(words, environment::changes(&folder, words, true, true))?;
+        let parts = TracedParts { with_cupti: true, with_uses: false, with_python: true };
+        let mut command = command_for(words, environment::changes(&folder, words, parts))?;
         command.envs(settings).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let inherited = InheritedSignals::block(BlockedSignals::Fatal)?;

@@ -293,8 +293,20 @@ impl<'a> LeakFinder<'a> {
         if self.rounds.backward_passes(candidate.events()) > 1 {
             released >= candidate.blocks.len() - candidate.blocks.len() / candidate.rounds.len()
         } else {
-            released >= MIN_TRAINING_ROUNDS
+            released >= MIN_TRAINING_ROUNDS && !self.outlives_the_freed(candidate)
         }
+    }
+
+    /// Whether the candidate's blocks have stayed far longer than any that its stack has freed, as
+    /// when a server cleans up after only some of its requests.
+    fn outlives_the_freed(&self, candidate: &LeakCandidate) -> bool {
+        let track = self.rounds.track;
+        let scanned = self.end - LONGEST_SCAN as u64..self.end;
+        let life =
+            |it: LiveObject| Some(track.removal(it.born).filter(|&at| at < self.end)? - it.born);
+        let longest =
+            allocations_like(track, scanned, candidate.blocks[0].object).filter_map(life).max();
+        longest.is_some_and(|longest| self.end - candidate.rounds[1] > longest * ROUNDS_MISSED)
     }
 
     fn is_leak(&self, candidate: &LeakCandidate) -> bool {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, Finding, FindingKind, Object, ObjectKind, Phase, PoolKind, ProcessEnd,
-    format_duration, text,
+    Bytes, EventId, Finding, FindingKind, Object, ObjectKind, OriginId, Phase, PoolKind,
+    ProcessEnd, Symbol, format_duration, text,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -52,6 +52,26 @@ fn capacity(track: &Track, candidate: &LeakCandidate) -> Option<Bytes> {
     let on_the_gpu = gpu.free.map(|free| free + moment.totals().committed).or(gpu.total);
     let pool = moment.pools().find(|pool| pool.name == candidate.blocks[0].object.pool);
     on_the_gpu.into_iter().chain(pool.and_then(|pool| pool.limit)).min()
+}
+
+/// A leak's finding, with what a fix for it must change in the history.
+pub struct FoundLeak {
+    pub finding: Finding,
+    /// The stack that leaks most.
+    pub origin: OriginId,
+    /// Each leaked block's allocation, and the start of the next round, by which it could be freed.
+    pub blocks: Vec<(EventId, EventId)>,
+    /// For each block that every round replaces with a larger one, the allocation of the first.
+    pub growing: Vec<EventId>,
+    /// The blocks may be meant to stay, as a model's layers are.
+    pub may_be_layers: bool,
+}
+
+impl From<Finding> for FoundLeak {
+    fn from(finding: Finding) -> Self {
+        let (origin, blocks, growing) = Default::default();
+        Self { finding, origin, blocks, growing, may_be_layers: false }
+    }
 }
 
 /// A detected leak: the groups of blocks that accumulate, and the loop in which they do.
@@ -119,6 +139,14 @@ impl Leak<'_> {
         keepers.find(|(keeper, _)| !keeper.is_empty())
     }
 
+    /// Whether the blocks themselves are kept, and not an autograd graph that has saved them.
+    fn is_in_container(&self) -> bool {
+        let track = self.rounds.track;
+        let notes = self.main().blocks.iter().filter_map(|it| track.annotation(it.object.id));
+        let mut held = notes.filter(|note| note.held_because != Symbol::default());
+        held.next().is_some_and(|note| note.name != Symbol::default())
+    }
+
     fn keeps_graphs(&mut self) -> bool {
         let rounds = self.candidates[0].rounds.len();
         let is_forward =
@@ -130,6 +158,11 @@ impl Leak<'_> {
     fn advice(&mut self, site: Site, memory: &MemoryMetric) -> String {
         if self.held_by().is_some_and(|(_, is_garbage)| is_garbage) {
             "Call gc.collect() in the loop, or break the reference cycle.".into()
+        } else if let Some((holder, _)) = self.held_by().filter(|_| self.is_in_container()) {
+            format!(
+                "Stop keeping what {site} makes in {holder}: remove each entry when it is done with, or \
+                 move it to the host."
+            )
         } else if !matches!(site, Site::Line(_) | Site::Lambda { .. }) {
             "Free what each iteration leaves behind.".into()
         } else if memory.kind != ObjectKind::Block {
@@ -194,7 +227,7 @@ pub fn find(
     analysis: &TrackAnalysis,
     memory: &MemoryMetric,
     failure: Option<EventId>,
-) -> Option<Finding> {
+) -> Option<FoundLeak> {
     let track = moment.track;
     if (memory.of_totals)(&track.highest_up_to(moment.position())) < SMALLEST_RISE {
         return None;
@@ -231,5 +264,20 @@ pub fn find(
     let mut leak =
         leak_at(of_work, false).or_else(|| leak_at(of_training, true)).or_else(before_a_loss)?;
     let has_failed = failure.is_some() || track.info.ended.is_some_and(ProcessEnd::is_failure);
-    Some(leak.finding(memory, has_failed))
+    let finding = leak.finding(memory, has_failed);
+    let (growing, piles): (Vec<_>, Vec<_>) =
+        leak.candidates.iter().partition(|candidate| candidate.blocks.len() == 1);
+    let with_next_round = |pile: &LeakCandidate, born: EventId| {
+        let next = pile.rounds.get(pile.rounds.partition_point(|&start| start <= born));
+        (born, next.copied().unwrap_or(EventId::NEVER))
+    };
+    let blocks =
+        piles.iter().flat_map(|pile| pile.blocks.iter().map(|it| with_next_round(pile, it.born)));
+    Some(FoundLeak {
+        finding,
+        origin: leak.main().blocks[0].object.origin,
+        blocks: blocks.collect(),
+        growing: growing.iter().map(|candidate| candidate.rounds[0]).collect(),
+        may_be_layers: leak.may_be_layers,
+    })
 }

@@ -12,7 +12,7 @@ use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{
     BlockedSignals, InheritedSignals, SourceRecording, TerminalSize, TraceOptions, TraceOutput,
-    Tracer, end_like,
+    TracedParts, Tracer, end_like,
 };
 
 use crate::cli::args::RunArgs;
@@ -110,8 +110,11 @@ pub fn run(
     let mut recorder = arguments.live.recorder()?;
     let options = TraceOptions {
         words: &arguments.program,
-        with_cupti: !arguments.trace.no_cupti,
-        with_python: !arguments.trace.no_python,
+        parts: TracedParts {
+            with_cupti: !arguments.trace.no_cupti,
+            with_uses: !arguments.trace.no_use_tracking,
+            with_python: !arguments.trace.no_python,
+        },
         interval: arguments.live.interval,
         terminal_size,
         stops_at_entry: client.is_some(),

@@ -1,0 +1,98 @@
+//! Finds the autograd graphs that no backward pass reads, as in an evaluation without `no_grad`.
+
+use foldhash::HashSet;
+use gpumem_core::model::{EventId, FastMap, HolderKind, LastUse, NameTable, OriginId, Phase, Role};
+use gpumem_core::store::{LiveObject, Track};
+use itertools::Itertools;
+
+use super::{TrackedBlock, UnusedSearch};
+use crate::query::stack_hints::{StackPurpose, stack_purpose};
+use crate::query::statements::request_origin;
+
+/// This many blocks that autograd made, and that are freed together, are a graph and not the
+/// locals of one function.
+const MIN_GRAPH_BLOCKS: usize = 8;
+/// At most this many events after a last use are searched for the end of its call.
+const LONGEST_CALL: usize = 4096;
+
+/// Returns a stack's frames as comparable keys, the outermost first.
+fn frames_from_outside(names: &NameTable, origin: OriginId) -> Vec<(u32, u32, u32)> {
+    let frames = names.frames(origin).map(|it| (it.file.0, it.function.0, it.line));
+    let mut frames: Vec<_> = frames.collect();
+    frames.reverse();
+    frames
+}
+
+/// Returns the first request by which Python would have freed a block that no graph had saved. The
+/// innermost function that both made and used the block holds it, until the call that it was passed
+/// to returns.
+fn release_without_graph(track: &Track, block: LiveObject, last_use: LastUse) -> Option<EventId> {
+    let made = frames_from_outside(&track.names, block.object.origin);
+    let used = frames_from_outside(&track.names, last_use.origin);
+    let common = made.iter().zip(&used).take_while(|(one, other)| one == other).count();
+    let call = &used[..used.len().min(common + 1)];
+    // An operation in the holder's own frame has no call to wait for.
+    let is_in_call = |origin| {
+        used.len() > call.len() && frames_from_outside(&track.names, origin).starts_with(call)
+    };
+    let mut later = track.ids(last_use.before..EventId::NEVER).take(LONGEST_CALL);
+    later.find(|&id| request_origin(track, id).is_some_and(|it| !is_in_call(it)))
+}
+
+impl UnusedSearch<'_, '_> {
+    /// Returns the release of each block, by index, that only a graph with no backward pass keeps.
+    pub(super) fn dropped_graphs(&self) -> FastMap<usize, EventId> {
+        let Self { track, analysis, .. } = *self;
+        let backward = analysis.stages().filter(|(stage, _)| stage.phase == Phase::Backward);
+        let backward: Vec<_> = backward.map(|(_, events)| events.start).collect();
+        let meets_backward = |it: &TrackedBlock| {
+            let next = backward.get(backward.partition_point(|&start| start <= it.block.born));
+            next.is_some_and(|&start| start <= it.end)
+        };
+        let is_of_pass = |it: &TrackedBlock| {
+            matches!(it.role, Some(Role::Activation | Role::Temporary | Role::Other))
+                && analysis.stage_at(it.block.born).is_some_and(|it| it.phase == Phase::Forward)
+        };
+        let trained = self.blocks.iter().filter(|it| is_of_pass(it) && meets_backward(it));
+        let trained: HashSet<_> = trained.map(|it| it.block.object.origin).collect();
+
+        // Blocks are freed together if no request lies between their frees.
+        let requests: Vec<_> = self.blocks.iter().map(|it| it.block.born).collect();
+        let moment_of_free = |it: &TrackedBlock| match self.is_alive_at_horizon(it) {
+            true => None,
+            false => Some(requests.partition_point(|&born| born < it.end)),
+        };
+        let candidates = self.blocks.iter().enumerate().filter(|(_, it)| {
+            is_of_pass(it)
+                && !trained.contains(&it.block.object.origin)
+                && self.was_recording(it.block.born + 1)
+        });
+        let mut graphs = candidates.into_group_map_by(|(_, it)| moment_of_free(it));
+        let count = |graph: &[(usize, &TrackedBlock)]| {
+            graph.iter().filter(|(_, it)| it.last_use.with_grad).count()
+        };
+        graphs.retain(|_, graph| count(graph) >= MIN_GRAPH_BLOCKS);
+        // The backward pass of a graph that is still being built may be yet to come.
+        let is_evaluation = |graph: &Vec<(usize, &TrackedBlock)>| {
+            let (_, first) = graph[0];
+            let iteration = |id| analysis.stage_at(id).and_then(|stage| stage.iteration);
+            graphs.len() > 1
+                || !backward.is_empty()
+                || iteration(first.block.born) < self.horizon.and_then(iteration)
+                || stack_purpose(&track.names, first.block.object.origin)
+                    == Some(StackPurpose::Evaluation)
+        };
+        if !graphs.get(&None).is_some_and(is_evaluation) {
+            graphs.remove(&None);
+        }
+        let release = |(index, it): (usize, &TrackedBlock)| {
+            let is_named = it.holder.is_some_and(|(id, note)| {
+                id == it.block.object.id && note.holder != Some(HolderKind::Graph)
+            });
+            let is_kept_anyway = is_named && moment_of_free(it).is_none();
+            (!it.last_use.may_be_hidden && !is_kept_anyway).then_some(())?;
+            Some((index, release_without_graph(track, it.block, it.last_use)?))
+        };
+        graphs.into_values().flatten().filter_map(release).collect()
+    }
+}
