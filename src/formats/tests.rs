@@ -4,6 +4,7 @@ mod damage;
 pub(crate) mod logs;
 mod message_examples;
 mod messages;
+mod tracebacks;
 
 use std::io::Read;
 

@@ -24,8 +24,8 @@ pub use ranks::is_job;
 pub use report::{report, report_on};
 
 pub use crate::oom::{
-    first_cause, has_run_out, keeps_running_out, main_failure, main_track, main_track_among,
-    verdict_without_advice,
+    first_cause, has_run_out, keeps_running_out, known_fix, main_failure, main_track,
+    main_track_among, verdict_without_advice,
 };
 
 #[cfg(test)]

@@ -2,8 +2,9 @@
 
 use gpumem_core::model::{
     AllocatorLimit, AllocatorState, Bytes, EventId, Evidence, EvidenceTopic, FractionVariable,
-    Framework, MemoryAccount, Oom, OomBasis, OomCause, OomScenario, PoolKind, ProcessLimit,
-    RequestedResource, UsageCategory, UsagePart, Verdict, XlaSettings,
+    Framework, MemoryAccount, NameTable, Oom, OomBasis, OomCause, OomCoverage, OomScenario,
+    OriginId, PoolKind, ProcessLimit, RequestedResource, UsageCategory, UsagePart, Verdict,
+    XlaSettings,
 };
 use gpumem_core::store::{Moment, Track};
 
@@ -22,6 +23,15 @@ pub const DRIVER_SLACK: Bytes = Bytes::mib(64);
 /// this much, or this share of the request if that is more.
 const MESSAGE_SLACK: Bytes = Bytes::mib(256);
 const MESSAGE_SLACK_SHARE: f64 = 0.1;
+
+/// Returns the inference server whose code is in a stack.
+pub fn server_in_stack(names: &NameTable, origin: OriginId) -> Option<Framework> {
+    names.frames(origin).find_map(|frame| match names.text(frame.file) {
+        file if file.contains("/sglang/") => Some(Framework::Sglang),
+        file if file.contains("/vllm/") => Some(Framework::Vllm),
+        _ => None,
+    })
+}
 
 /// Returns the position that has the state at the OOM at `id`. In the sandbox, a step's readings
 /// come with the event that ends it.
@@ -46,6 +56,8 @@ pub struct OomCase<'a> {
     pub unavailable: UnavailableCache,
     /// The track's state at the OOM, if it is known.
     pub moment: Option<Moment<'a>>,
+    /// The names of the frames at `origin`. It is `None` unless the OOM is known only from a message.
+    pub traceback: Option<&'a NameTable>,
 }
 
 impl<'a> OomCase<'a> {
@@ -63,7 +75,32 @@ impl<'a> OomCase<'a> {
             parts.insert(at, UsagePart::new(UsageCategory::Idle, "idle in private pools", private));
             parts.retain(|part| !part.size.is_zero());
         }
-        Self { oom, pool, account, unavailable: apart, moment }
+        Self { oom, pool, account, unavailable: apart, moment, traceback: None }
+    }
+
+    /// Returns the case with its traceback, if its track has one.
+    pub fn in_track(self, track: &'a Track) -> Self {
+        let is_quoted = track.info.covers.ooms == OomCoverage::Quoted;
+        Self { traceback: is_quoted.then_some(&track.names), ..self }
+    }
+
+    pub fn is_from_a_message(&self) -> bool {
+        self.traceback.is_some()
+    }
+
+    /// Returns the inference server that the message names or the traced stack shows, or else the
+    /// allocator's framework.
+    pub fn server(&self) -> Option<Framework> {
+        let traced = self.moment.filter(|_| !self.is_from_a_message());
+        let in_stack = || server_in_stack(&traced?.track.names, self.origin);
+        self.circumstances.server.or_else(in_stack).or(self.pool.framework)
+    }
+
+    /// Whether vLLM itself limited PyTorch. From version 0.36 on, it sets PyTorch's memory fraction
+    /// after sizing its KV cache.
+    pub fn is_capped_by_vllm(&self) -> bool {
+        let has_limit = self.pool.limit.known().is_some() || self.has_room() == Some(true);
+        self.server() == Some(Framework::Vllm) && self.is(PoolKind::Torch) && has_limit
     }
 
     /// Whether the OOM comes from sandbox commands, so that advice should name commands rather than

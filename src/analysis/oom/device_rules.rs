@@ -5,9 +5,12 @@ use gpumem_core::model::OomCause::{
     AddressSpace, AllocatorLimit, DeviceFull, Fragmentation, HostMemory, OtherProcess,
     OversizedRequest, PinnedHost,
 };
-use gpumem_core::model::{Bytes, GIB, OomBasis, OomCause, PoolKind, RequestedResource, Verdict};
+use gpumem_core::model::{
+    Bytes, GIB, OomBasis, OomCause, PoolKind, ReasonKind, RequestedResource, Verdict,
+};
 
 use super::case::{OomCase, SIGNIFICANT_SHARE, citing, inferred};
+use super::situations::blamed_by_traceback;
 
 /// More memory than any single GPU has.
 const BEYOND_ANY_GPU: Bytes = Bytes(450 * GIB.0);
@@ -187,7 +190,13 @@ pub fn fragmentation(case: &OomCase) -> Option<Verdict> {
         && !case.has_room()?
         && idle + free >= request + waste
         && idle.fraction_of(gpu) >= SIGNIFICANT_IDLE_SHARE;
-    applies.then(|| fragmentation_verdict(case, request))
+    // Where a traceback shows that more was to come, recovering the idle memory only delays the OOM.
+    let would_fail_later = || match blamed_by_traceback(case) {
+        Some(ReasonKind::Leak) => true,
+        Some(ReasonKind::Weights) => idle.fraction_of(gpu) < SIGNIFICANT_SHARE,
+        _ => false,
+    };
+    (applies && !would_fail_later()).then(|| fragmentation_verdict(case, request))
 }
 
 /// Returns an upper bound on the memory that was left, from the allocator's figures. It is used

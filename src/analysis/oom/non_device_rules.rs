@@ -12,9 +12,6 @@ use super::case::{OomCase, citing, inferred};
 /// left.
 const MIN_ADDRESS_SPACE_FOR_INIT: Bytes = GIB;
 
-/// Few machines have this much RAM.
-pub const BEYOND_MOST_HOSTS: Bytes = Bytes(4096 * GIB.0);
-
 /// Applies to errors that mention memory although none ran out.
 pub fn lookalike(case: &OomCase) -> Option<Verdict> {
     let summary = match case.circumstances.occasion? {

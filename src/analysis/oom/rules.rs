@@ -5,13 +5,15 @@ use gpumem_core::model::{EventId, Oom, OomCause, Verdict};
 use gpumem_core::store::Track;
 
 use super::case::{OomCase, position_of_state};
+use super::gpu_table::GpuTable;
 use super::{device_rules, non_device_rules, sharing_rules};
 use crate::query::attribute_oom_memory;
 
 /// The rules in order of priority. The first one that returns a verdict decides.
-const RULES: [fn(&OomCase) -> Option<Verdict>; 15] = [
+const RULES: [fn(&OomCase) -> Option<Verdict>; 17] = [
     non_device_rules::lookalike,
     device_rules::at_unified_limit,
+    sharing_rules::left_a_tiny_limit,
     device_rules::oversized_request,
     non_device_rules::address_space,
     non_device_rules::host_memory,
@@ -25,6 +27,7 @@ const RULES: [fn(&OomCase) -> Option<Verdict>; 15] = [
     device_rules::fragmentation,
     device_rules::fragmentation_by_totals,
     device_rules::device_full,
+    sharing_rules::full_in_a_table,
 ];
 
 /// Returns the cause of an OOM and its evidence, without advice.
@@ -32,6 +35,10 @@ pub fn decide(case: &OomCase) -> Verdict {
     let by_rule = RULES.iter().find_map(|rule| rule(case));
     let mut verdict = by_rule.unwrap_or_else(|| device_rules::undetermined(case));
     verdict.requested_bytes = case.requested;
+    let is_about_others = matches!(verdict.cause, OomCause::OtherProcess)
+        || verdict.possible.contains(&OomCause::OtherProcess);
+    let table = GpuTable::of(&case.log).filter(|_| is_about_others);
+    verdict.add_evidence(table.map(|table| table.describe()));
     verdict.add_evidence(case.spill_note());
     verdict.add_evidence(case.notes.iter().cloned());
     if case.imposed {
@@ -58,7 +65,7 @@ pub fn with_case<T>(track: &Track, id: EventId, read: impl FnOnce(OomCase) -> T)
     if let Some(moment) = moment {
         oom = attribute_oom_memory(moment, oom);
     }
-    Some(read(OomCase::new(&oom, moment)))
+    Some(read(OomCase::new(&oom, moment).in_track(track)))
 }
 
 /// Returns the verdict on the OOM at `id`, or `None` if that event is not an OOM.
@@ -72,7 +79,7 @@ pub fn cause_at(track: &Track, id: EventId) -> Option<OomCause> {
 
 /// Returns the cause from the OOM's own figures alone, which avoids rebuilding the track's state.
 pub fn cause_without_history(track: &Track, oom: &Oom) -> OomCause {
-    decide(&OomCase::new(&with_track_figures(track, oom), None)).cause
+    decide(&OomCase::new(&with_track_figures(track, oom), None).in_track(track)).cause
 }
 
 /// Returns the cause of a track's first OOM, if it has one.

@@ -1,15 +1,22 @@
 //! Rules about a GPU that is shared: other processes, and the limits that divide it among them.
 
 use gpumem_core::model::OomCause::OtherProcess;
-use gpumem_core::model::{Bytes, GIB, OomBasis, OomCause, ProcessLimit, UsageCategory, Verdict};
+use gpumem_core::model::{
+    Bytes, Framework, GIB, OomBasis, OomCause, PoolKind, ProcessLimit, ReasonKind,
+    RequestedResource, UsageCategory, Verdict,
+};
 
 use super::case::{OomCase, SIGNIFICANT_SHARE, citing, inferred};
 use super::device_rules::is_most_of;
+use super::gpu_table::GpuTable;
+use super::situations::blamed_by_traceback;
 
 /// About what a context and the usual libraries take outside an allocator.
 const OVERHEAD: Bytes = GIB;
 /// More than this outside an allocator is unlikely to belong to the process's own libraries.
 const MAX_OVERHEAD: Bytes = Bytes(2 * OVERHEAD.0);
+/// TensorFlow's limit is above this on any GPU that it has to itself.
+const TINY_LIMIT: Bytes = Bytes::mib(512);
 
 /// Applies if MPS or a cgroup limits the process to less than the GPU has, and the request crossed
 /// that limit.
@@ -94,4 +101,33 @@ pub fn unknown_owner(case: &OomCase) -> Option<Verdict> {
     let mut verdict = case.shortfall(OomCause::Undetermined, summary, needed, free);
     verdict.possible = vec![OomCause::DeviceFull, OtherProcess];
     Some(citing(verdict, case.device_line()))
+}
+
+/// Applies if TensorFlow, which takes its limit from the memory that is free as it starts, got
+/// almost none.
+pub fn left_a_tiny_limit(case: &OomCase) -> Option<Verdict> {
+    let applies = case.is_from_a_message()
+        && case.is_from(Framework::TensorFlow)
+        && case.device_free.is_none();
+    let limit = case.pool.limit.known().filter(|&limit| applies && limit < TINY_LIMIT)?;
+    let summary = format!(
+        "TensorFlow's limit is only {limit}. It takes what is free as it starts, so unless you set \
+         that limit, another process already held the GPU."
+    );
+    Some(inferred(Verdict::new(OtherProcess, summary)))
+}
+
+/// Applies if a message has no figures for the GPU, and a table beside it shows the GPU as full.
+/// The table more likely shows the program itself if that preallocates, or was well under way.
+pub fn full_in_a_table(case: &OomCase) -> Option<Verdict> {
+    let table = GpuTable::of(&case.log).filter(GpuTable::is_full)?;
+    let may_be_the_gpu = case.is_about_device() || case.resource == RequestedResource::Unknown;
+    let was_under_way = blamed_by_traceback(case).is_some_and(|kind| kind != ReasonKind::Weights);
+    let may_be_its_own = case.is(PoolKind::Xla) || was_under_way;
+    if !may_be_the_gpu || may_be_its_own || case.device_free.is_some() {
+        return None;
+    }
+    let summary = format!("GPU {} is nearly full, probably with another process.", table.index);
+    let doubt = "If the table was made while the program ran, that memory may be its own.";
+    Some(inferred(citing(Verdict::new(OtherProcess, summary), [doubt])))
 }

@@ -57,7 +57,7 @@ pub use name_table::{
 };
 pub use object::{Object, ObjectId, ObjectKind, ObjectState, Totals};
 pub use oom::{
-    AllocatorLimit, AllocatorState, Oom, OomBasis, OomCircumstances, OomScenario,
+    AllocatorLimit, AllocatorState, LogContext, Oom, OomBasis, OomCircumstances, OomScenario,
     RequestedResource, SuggestedSetting, XlaTemporary,
 };
 pub use pool::{Pool, PoolKind};

@@ -1,6 +1,8 @@
 //! An out-of-memory error (OOM) and the state at that instant. Each source fills in what it knows.
 
-use super::{AllocConfVariable, AllocatorTuning, Bytes, Framework, OriginId, PoolKind, Symbol};
+use super::{
+    AllocConfVariable, AllocatorTuning, Bytes, Framework, GpuStatus, OriginId, PoolKind, Symbol,
+};
 
 /// The kind of memory that a failed call asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -167,6 +169,20 @@ pub struct OomCircumstances {
     pub is_followed_by_work: bool,
 }
 
+/// What a log says around an OOM's message. Its traceback is the OOM's origin. Text is in lower case
+/// and has no white space, so that it does not matter how it was wrapped.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LogContext {
+    /// The source lines of the traceback's innermost frame.
+    pub last_frame: String,
+    /// The message and the text on either side of it.
+    pub nearby: String,
+    /// The GPUs of a pasted table, such as nvidia-smi's.
+    pub gpus: Vec<GpuStatus>,
+    /// The number of the GPU that ran out, as such a table would give it.
+    pub device: Option<u32>,
+}
+
 /// An out-of-memory error: the request that failed, and the state of the GPU, the allocator, the
 /// address space and the host at that instant. `None` means unknown.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -210,6 +226,7 @@ pub struct Oom {
     /// The values that an XLA allocation was meant to hold, largest first.
     pub temporaries: Vec<XlaTemporary>,
     pub circumstances: OomCircumstances,
+    pub log: LogContext,
 }
 
 impl Oom {

@@ -1,11 +1,11 @@
 //! Memory pools: CUDA's own, and the caching allocators of frameworks.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{AllocatorTuning, Bytes, Symbol, Totals};
 
 /// Which allocator runs a memory pool, such as the CUDA driver's, PyTorch's or XLA's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PoolKind {
     /// A stream-ordered CUDA memory pool, as used by `cudaMallocAsync`.

@@ -1,14 +1,24 @@
 //! The conclusions of diagnosis: verdicts on OOMs, and findings such as leaks. They are derived on
 //! reading and never stored.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::{Bytes, Reason};
 
 /// The root cause that is diagnosed for an OOM. `None` means that there was no OOM.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, Serialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    IntoStaticStr,
+    VariantArray,
+    Serialize,
+    Deserialize,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

@@ -1,17 +1,18 @@
-//! Infers from the text around an OOM message which server was running and what the memory was for.
+//! Infers from the text around an OOM message which server was running, and keeps the text that
+//! analysis needs to tell what the program was doing.
 
-use gpumem_core::model::{ExpandableSegments, Framework, OomScenario, PoolKind};
+use gpumem_core::model::{ExpandableSegments, Framework, LogContext, OomScenario};
 
-use super::parsed_message::{MessageQuality, ParsedMessage};
+use super::parsed_message::ParsedMessage;
 use super::span::LogSpan;
 use super::{pytorch, xla};
 
-/// How far to search before a message for its traceback. `LAST_FRAMES` covers the innermost few
-/// frames.
+/// How far to search before a message for a server's frames.
 const TRACEBACK: usize = 12_000;
-const LAST_FRAMES: usize = 600;
-/// How far before the requested size the exception's name and first words can start.
-const EXCEPTION_START: usize = 80;
+/// How much is kept on either side of a message, for the words in which a program reports it.
+const NEARBY: usize = 1500;
+/// How far from a message's start its GPU's number can be.
+const UP_TO_DEVICE: usize = 200;
 /// How far to search after a message for the lines in which a server reports the error.
 const AFTER_MESSAGE: usize = 3000;
 
@@ -32,18 +33,6 @@ const SERVERS: [(Framework, &str); 3] = [
 const KV_CONNECTOR: &str =
     r#"kv_connector \\? ["']? [=:] \\? ["'] [a-z] | creating v1 connector with name"#;
 
-/// Traceback patterns that show what the program was doing. The first match wins.
-const IN_TRACEBACK: [(OomScenario, &str); 3] = [
-    (OomScenario::ForeachStep, "in _multi_tensor_(?:adam|sgd|adagrad)"),
-    (OomScenario::GraphCapture, "in capture_model | in capture_one_batch"),
-    (
-        OomScenario::Weights,
-        "in _apply (?:module|param|return|self) | in from_pretrained | in create_weights
-         | in set_module_tensor_to_device | in _?load_state_dict | failed to load model",
-    ),
-];
-const IN_LAST_FRAMES: &str = r"cross_entropy | log_softmax | logits\.float\(\)";
-
 const OF_LLAMA_CPP: [(OomScenario, &str); 3] = [
     (OomScenario::KvCache, "failed to allocate buffer for kv cache"),
     (OomScenario::Batch, "failed to allocate compute | ggml_gallocr_reserve"),
@@ -54,26 +43,26 @@ fn first_in<T: Copy>(text: LogSpan, choices: &[(T, &'static str)]) -> Option<T> 
     choices.iter().find(|(_, pattern)| text.has(pattern)).map(|&(choice, _)| choice)
 }
 
-/// Infers what the program was doing at the OOM. A PyTorch error without memory statistics gets no
-/// answer, because its source line says nothing about what filled the GPU.
+/// Returns what llama.cpp says that a buffer was for.
 fn occasion(found: &ParsedMessage, message: LogSpan) -> Option<OomScenario> {
-    let allocator = found.oom.allocator.as_ref()?;
-    if allocator.framework == Some(Framework::LlamaCpp) {
-        return first_in(message.following(AFTER_MESSAGE), &OF_LLAMA_CPP);
-    }
-    if allocator.kind != Some(PoolKind::Torch) || found.quality != MessageQuality::Full {
-        return None;
-    }
-    if message.preceding(EXCEPTION_START).has("capture cuda graph failed") {
-        return Some(OomScenario::GraphCapture);
-    }
-    // An earlier traceback ends with its own exception.
-    let own_name = message.preceding(EXCEPTION_START).all("[a-z] error:").last();
-    let before = own_name.map_or(message, |name| name.span).preceding(TRACEBACK);
-    let traceback =
-        before.since(r"traceback \(most recent call last\) | [a-z] (?:error|exception):");
-    let is_loss = traceback.last(LAST_FRAMES).has(IN_LAST_FRAMES);
-    first_in(traceback, &IN_TRACEBACK).or(is_loss.then_some(OomScenario::Loss))
+    let is_llama_cpp = found.oom.allocator.as_ref()?.framework == Some(Framework::LlamaCpp);
+    first_in(message.following(AFTER_MESSAGE), &OF_LLAMA_CPP).filter(|_| is_llama_cpp)
+}
+
+/// Returns the number of the GPU that ran out, undoing the renumbering by `CUDA_VISIBLE_DEVICES`.
+fn device(message: LogSpan) -> Option<u32> {
+    let named =
+        message.following(UP_TO_DEVICE).find("(?:gpu:? | on device (?:ordinal)?) ([0-9]{1,2})");
+    let named = named.and_then(|found| found.word(1).parse::<u32>().ok());
+    let visible = r#"cuda_visible_devices ["'\]]* = ["']? ([0-9]{1,2} (?:,[0-9]{1,2})*)"#;
+    let Some(visible) = message.all_before().all(visible).last() else { return named };
+    visible.word(1).split(',').nth(named.unwrap_or(0) as usize)?.parse().ok()
+}
+
+/// Returns the text around a message, and the GPU that it names.
+pub fn around(message: LogSpan) -> LogContext {
+    let nearby = message.widened(NEARBY, NEARBY).as_str().into();
+    LogContext { nearby, device: device(message), ..LogContext::default() }
 }
 
 /// Adds the server, the activity and related notes from the surrounding text to a parsed message.

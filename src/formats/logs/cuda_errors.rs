@@ -28,6 +28,8 @@ const OUT_OF_MEMORY: &str = r"
     | resource_exhausted: error allocating device buffer | error 2: out of memory
     | resource_exhausted .{0,60}? memory | outofmemoryerror
     | (?:cu|cuda)[a-z_]* (?:failed|\(.{0,80}?\)):? out of memory";
+/// Matches the words of PyTorch's device allocators, whose figures a paste may leave out.
+const OF_PYTORCH: &str = r"torch (?:\.cuda)? \.outofmemoryerror | allocation on device";
 /// Matches a CUDA library's `ALLOC_FAILED` status, which it also returns after a kernel has failed.
 const LIBRARY_STATUS: &str = "_alloc(?:ation)?_failed";
 const KERNEL_FAILED: &str =
@@ -76,8 +78,8 @@ pub fn cuda_error(text: LogSpan) -> Option<ParsedMessage> {
     let known = CALLS.iter().find(|(pattern, ..)| near.iter().any(|near| near.has(pattern)));
     let size = "failed to allocate SIZE";
     let requested = error.widened(START_OF_LINE, REST_OF_MESSAGE).size(size);
-    let unnamed =
-        if requested.is_some() { RequestedResource::Device } else { RequestedResource::Unknown };
+    let is_device = requested.is_some() || error.widened(LOOKALIKE, LOOKALIKE).has(OF_PYTORCH);
+    let unnamed = if is_device { RequestedResource::Device } else { RequestedResource::Unknown };
     let (call, resource) = known.map_or(("", unnamed), |&(_, call, resource)| (call, resource));
     let device_total = after.size("total memory reported: ([0-9]+)");
     let mut oom = Oom { device_total, ..Oom::new(call, resource, requested) };

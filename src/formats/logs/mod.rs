@@ -6,6 +6,7 @@ mod context;
 mod cuda_errors;
 mod episodes;
 mod fallback;
+mod gpu_tables;
 mod host;
 mod keywords;
 mod libraries;
@@ -14,18 +15,20 @@ mod parsed_message;
 mod pytorch;
 mod span;
 mod table;
+mod traceback;
 mod xla;
 
 use std::io::Read;
 
 use anyhow::{Result, anyhow};
-use gpumem_core::model::{Change, Oom, TrackInfo, TrackSource};
+use gpumem_core::model::{Change, LogContext, Oom, TrackInfo, TrackSource};
 use gpumem_core::store::{History, Journal};
 
 use self::episodes::{LogEpisode, episodes};
 use self::normalize::{NormalizedLog, normalize};
 use self::parsed_message::{MessageQuality, ParsedMessage};
 use self::span::LogSpan;
+use self::traceback::{Traceback, TracebackFrame};
 
 /// Messages this close together are taken to be about one failure.
 const SAME_FAILURE: usize = 150;
@@ -34,7 +37,7 @@ const SAME_FAILURE: usize = 150;
 const EPISODES_AT_ENDS: usize = 25;
 
 /// Parsers for the messages that need more than a regex. The others are described in messages.toml.
-const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 17] = [
+const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 18] = [
     pytorch::caching_allocator,
     pytorch::async_allocator,
     pytorch::host_allocator,
@@ -42,6 +45,7 @@ const PARSERS: [fn(LogSpan) -> Option<ParsedMessage>; 17] = [
     xla::async_allocator,
     xla::pinned_retries,
     xla::request_only,
+    xla::statistics_only,
     xla::device_retries,
     libraries::cupy,
     libraries::ggml,
@@ -84,8 +88,8 @@ pub fn parse_oom(message: &str) -> Option<Oom> {
     (found.quality != MessageQuality::Lookalike).then_some(found.oom)
 }
 
-/// Returns at most one OOM per episode, and whether any episodes were skipped.
-fn ooms(raw: &str) -> (Vec<Oom>, bool) {
+/// Returns at most one OOM per episode with its traceback, and whether any episodes were skipped.
+fn ooms(raw: &str) -> (Vec<(Oom, Vec<TracebackFrame>)>, bool) {
     let text = normalize(raw);
     let whole = LogSpan::new(&text, 0..text.lower.len());
     let mut episodes = episodes(&text);
@@ -104,7 +108,14 @@ fn ooms(raw: &str) -> (Vec<Oom>, bool) {
         all.retain(|found| found.quality != MessageQuality::Lookalike);
     }
     let address_limit = host::address_limit(whole);
-    (all.into_iter().map(|found| Oom { address_limit, ..found.oom }).collect(), is_cut)
+    let gpus = if all.is_empty() { Vec::new() } else { gpu_tables::gpus(raw) };
+    let complete = |found: ParsedMessage| {
+        let message = whole.point(found.at);
+        let Traceback { frames, last_frame } = Traceback::of(message);
+        let log = LogContext { last_frame, gpus: gpus.clone(), ..context::around(message) };
+        (Oom { address_limit, log, ..found.oom }, frames)
+    };
+    (all.into_iter().map(complete).collect(), is_cut)
 }
 
 /// Reads a log as a history with one track, whose events are the log's OOMs.
@@ -112,13 +123,18 @@ pub fn read(input: impl Read) -> Result<History> {
     let log = abridge::abridge(input)
         .map_err(|error| anyhow!("it cannot be read to its end: {error}"))?;
     let (ooms, is_cut) = ooms(&log.text);
-    let device_total = ooms.iter().rev().find_map(|oom| oom.device_total);
+    let device_total = ooms.iter().rev().find_map(|(oom, _)| oom.device_total);
     let mut journal =
         Journal::new(0, TrackInfo { device_total, ..TrackInfo::new(TrackSource::Log) });
     if is_cut || log.has_overflowed {
         journal.note("It has so many messages that only the first and the last were read.");
     }
-    for oom in ooms {
+    for (mut oom, frames) in ooms {
+        if !frames.is_empty() {
+            let frames = frames.iter().map(|it| journal.frame(&it.function, &it.file, it.line));
+            let frames = frames.collect();
+            oom.origin = journal.origin("", frames);
+        }
         // A warning gets no verdict, so its notes would otherwise not be shown.
         for note in oom.notes.iter().filter(|_| oom.recovered) {
             journal.note(note);

@@ -1,6 +1,8 @@
 //! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
 //! space, and converts to lower case, so that line wrapping no longer matters.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use regex::Captures;
 
@@ -57,6 +59,25 @@ pub struct NormalizedLog {
     pub other_ranks_from: usize,
     /// Whether an error was found on a line with a rank prefix.
     pub has_ranks: bool,
+    /// The lines with their white space but without their prefixes, for reading tracebacks.
+    lines: String,
+    /// Where each line starts, in `lower` and in `lines`.
+    line_starts: Vec<(usize, usize)>,
+}
+
+impl NormalizedLog {
+    /// Converts an offset in `lower` to one in `lines`.
+    fn offset_in_lines(&self, at: usize) -> usize {
+        let line = self.line_starts.partition_point(|&(start, _)| start <= at).saturating_sub(1);
+        let (start, from) = self.line_starts.get(line).copied().unwrap_or_default();
+        let kept = self.lines.bytes().enumerate().skip(from).filter(|it| it.1.is_ascii_graphic());
+        kept.map(|(offset, _)| offset).nth(at.saturating_sub(start)).unwrap_or(self.lines.len())
+    }
+
+    /// Returns a range of `lower` with its case, spaces and line breaks.
+    pub fn lines(&self, Range { start, end }: Range<usize>) -> &str {
+        self.lines.get(self.offset_in_lines(start)..self.offset_in_lines(end)).unwrap_or_default()
+    }
 }
 
 /// Separates the interleaved lines of ranks that fail together. The first failing rank's lines are
@@ -129,6 +150,7 @@ impl<'a> LogLine<'a> {
 pub fn normalize(raw: &str) -> NormalizedLog {
     let plain = COLOUR.replace_all(raw, "");
     let plain = ESCAPE.replace_all(&plain, unescape);
+    let plain = ARGUMENTS.replace_all(&plain, "");
     let (lines, own) =
         one_rank_first(plain.split(['\n', '\r']).filter(|line| !line.trim().is_empty()));
     let width_counts = lines.iter().map(|line| line.len()).counts();
@@ -136,6 +158,7 @@ pub fn normalize(raw: &str) -> NormalizedLog {
     let is_full =
         |width| width == widest || (width + WIDTH_SLACK > widest && width_counts[&width] > 1);
     let mut text = String::with_capacity(plain.len());
+    let (mut spaced, mut line_starts) = (String::with_capacity(plain.len()), Vec::new());
     let mut was_full = false;
     let mut others_from = None;
     for (number, whole) in lines.into_iter().enumerate() {
@@ -149,12 +172,17 @@ pub fn normalize(raw: &str) -> NormalizedLog {
         if numbers_meet || line.rest.trim() == "Killed" {
             text.push(BREAK);
         }
+        line_starts.push((text.len(), spaced.len()));
+        spaced.extend([line.rest.trim_end_matches([' ', '│']), "\n"]);
         text.extend(line.rest.chars().filter(char::is_ascii_graphic));
         was_full = is_full(whole.len());
     }
-    let (own_text, others) = text.split_at(others_from.unwrap_or(text.len()));
-    let own_text = ARGUMENTS.replace_all(own_text, "");
-    let cased = [&*own_text, &ARGUMENTS.replace_all(others, "")].concat();
-    let lower = cased.to_ascii_lowercase();
-    NormalizedLog { lower, cased, other_ranks_from: own_text.len(), has_ranks: own.is_some() }
+    NormalizedLog {
+        lower: text.to_ascii_lowercase(),
+        other_ranks_from: others_from.unwrap_or(text.len()),
+        cased: text,
+        has_ranks: own.is_some(),
+        lines: spaced,
+        line_starts,
+    }
 }

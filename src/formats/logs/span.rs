@@ -42,8 +42,7 @@ pub fn parse_size(word: &str) -> Option<(Bytes, Bytes)> {
 /// Lengths count characters of the normalized text.
 #[derive(Clone, Copy)]
 pub struct LogSpan<'a> {
-    whole: &'a str,
-    cased: &'a str,
+    log: &'a NormalizedLog,
     pub start: usize,
     pub end: usize,
 }
@@ -84,16 +83,21 @@ fn compiled(source: &'static str) -> Rc<Regex> {
 
 impl<'a> LogSpan<'a> {
     pub fn new(text: &'a NormalizedLog, Range { start, end }: Range<usize>) -> Self {
-        Self { whole: &text.lower, cased: &text.cased, start, end }
+        Self { log: text, start, end }
     }
 
     pub fn as_str(self) -> &'a str {
-        &self.whole[self.start..self.end]
+        &self.log.lower[self.start..self.end]
     }
 
     /// Returns the span in its original case.
     pub fn as_written(self) -> &'a str {
-        &self.cased[self.start..self.end]
+        &self.log.cased[self.start..self.end]
+    }
+
+    /// Returns the span with its case, spaces and line breaks.
+    pub fn as_lines(self) -> &'a str {
+        self.log.lines(self.start..self.end)
     }
 
     /// Returns an empty span at an offset in the whole text.
@@ -106,7 +110,7 @@ impl<'a> LogSpan<'a> {
     }
 
     fn between(self, start: usize, end: usize) -> Self {
-        Self { start, end: end.min(self.whole.len()), ..self }
+        Self { start, end: end.min(self.log.lower.len()), ..self }
     }
 
     pub fn following(self, length: usize) -> Self {
@@ -161,7 +165,7 @@ impl<'a> LogSpan<'a> {
 
     /// Whether `word` immediately precedes the span.
     pub fn comes_after(self, word: &str) -> bool {
-        self.whole[..self.start].ends_with(word)
+        self.log.lower[..self.start].ends_with(word)
     }
 
     pub fn size(self, source: &'static str) -> Option<Bytes> {

@@ -32,6 +32,7 @@ const UNIFIED_MEMORY: &str = r#"tf_force_unified_memory ["'\]]* [=:] ["']? (?:1|
 const BFC_OPENING: &str = r"
     (?:allocator \(([a-z0-9_]+)\))? ran out of memory trying to allocate SIZE
     (?:\(rounded to ([0-9]+)\))?";
+const STATISTICS: &str = "limit: [0-9]+ inuse: [0-9]+ maxinuse:";
 /// The letter before it tells `InUse` from `MaxInUse` and the like.
 const IN_USE: &str = "[^xs] inuse: ([0-9]+)";
 
@@ -234,8 +235,26 @@ pub fn request_only(text: LogSpan) -> Option<ParsedMessage> {
     let allocator = named.map_or("", |name| name.word(1));
     let resource =
         if opening.has("host memory") { RequestedResource::Pinned } else { resource_of(allocator) };
-    let oom = oom(text, opening, resource, requested);
+    let mut oom = oom(text, opening, resource, requested);
+    add_statistics(&mut oom, text);
     ParsedMessage::at(MessageQuality::Partial, opening, oom)
+}
+
+/// Adds the figures at the end of a BFC dump, whose first lines a paste often leaves out.
+fn add_statistics(oom: &mut Oom, text: LogSpan) {
+    if let Some(pool) = oom.allocator.as_mut().filter(|_| text.has(STATISTICS)) {
+        read_dump(text, pool);
+        // Only some of the dump's free chunks may have been pasted.
+        pool.largest_idle = None;
+    }
+}
+
+/// Parses the end of a BFC dump, in a text that does not give the request.
+pub fn statistics_only(text: LogSpan) -> Option<ParsedMessage> {
+    let statistics = text.find(STATISTICS).filter(|_| request_in(text).is_none())?.span;
+    let mut oom = oom(text, statistics, RequestedResource::Device, None);
+    add_statistics(&mut oom, text);
+    ParsedMessage::at(MessageQuality::Partial, statistics, oom)
 }
 
 /// Parses the first of BFC's failed attempts to allocate a region from the driver.

@@ -4,6 +4,12 @@
 /// of the first advice.
 pub(super) const EXAMPLES: &[(&str, &str, Option<u64>, &str)] = &[
     (
+        "Ran out of memory when regular VAE encoding, retrying with tiled",
+        "undetermined",
+        None,
+        "(Tiled)",
+    ),
+    (
         "MPS backend out of memory (MPS allocated: 8.50 GB, other allocations: 512.00 MB, max \
          allowed: 9.07 GB). Tried to allocate 256.00 MB on private pool.",
         "allocator-limit",

@@ -19,7 +19,7 @@ fn first_advice(log: &str) -> String {
 }
 
 /// A message of PyTorch's about a GPU of 80 GiB, with sizes in GiB.
-fn pytorch(request: f64, free: f64, processes: &str, used: f64, idle: f64) -> String {
+pub(super) fn pytorch(request: f64, free: f64, processes: &str, used: f64, idle: f64) -> String {
     format!(
         "CUDA out of memory. Tried to allocate {request:.2} GiB. GPU 0 has a total capacity of 80.00 \
          GiB of which {free:.2} GiB is free. {processes} Of the allocated memory {used:.2} GiB is \
@@ -27,7 +27,7 @@ fn pytorch(request: f64, free: f64, processes: &str, used: f64, idle: f64) -> St
     )
 }
 
-fn full_gpu() -> String {
+pub(super) fn full_gpu() -> String {
     pytorch(2.0, 1.0, "", 78.0, 0.1)
 }
 

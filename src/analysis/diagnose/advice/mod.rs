@@ -1,8 +1,8 @@
 //! Chooses and orders the advice for an OOM. Advice that is specific to the cause comes first,
 //! followed by the remedies that could free the most memory.
 
+mod messages;
 mod non_device;
-mod occasions;
 mod other_processes;
 mod owners;
 mod recoverable;
@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 pub use self::remedy::AdviceContext;
 use self::remedy::Remedy;
-use crate::oom::OomCase;
+use crate::oom::{OomCase, Topic, known_advice};
 
 /// The most pieces of advice to give. More would bury the best ones.
 const MAX_ADVICE: usize = 4;
@@ -45,7 +45,7 @@ fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext
     }
     let settings = settings::advice(verdict, case, context.trial);
     let recoverable = recoverable::remedies(verdict, case, context);
-    let occasion = occasions::advice(cause, case);
+    let occasion = known_advice(Topic::Program, cause, case);
     let mut advice = Vec::new();
     if cause == OomCause::OversizedRequest {
         advice.extend(settings.leading.into_iter().chain(settings.marginal));
@@ -54,7 +54,7 @@ fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext
         if advice.is_empty() || case.circumstances.occasion.is_none() {
             advice.push(ONE_BUFFER.into());
         }
-        advice.extend(occasions::to_see_the_shapes(case));
+        advice.extend(known_advice(Topic::Environment, cause, case));
         return advice;
     }
     // A leak or an unfinished optimizer step comes first, because any other remedy would only
@@ -97,18 +97,18 @@ fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext
 /// Gives a verdict its advice and warnings, and the evidence that they rest on.
 pub fn advise(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) {
     let advice = match verdict.cause {
+        _ if case.is_from_a_message() => messages::advise(verdict, case, context),
         OomCause::OversizedRequest
         | OomCause::DeviceFull
         | OomCause::OtherProcess
         | OomCause::Fragmentation
         | OomCause::AllocatorLimit => for_device(verdict, case, context),
-        OomCause::AddressSpace => non_device::for_addresses(case),
-        OomCause::PinnedHost => non_device::for_pinned_memory(case),
-        OomCause::HostMemory => non_device::for_host_memory(case),
+        OomCause::AddressSpace | OomCause::PinnedHost | OomCause::HostMemory | OomCause::None => {
+            non_device::for_other_memory(verdict.cause, case)
+        }
         OomCause::Undetermined => non_device::for_undetermined(case),
-        OomCause::None => occasions::advice(OomCause::None, case),
     };
     verdict.advice = advice.into_iter().unique().collect();
-    verdict.warnings.extend(occasions::warning_about_settings(verdict.cause, case));
+    verdict.warnings.extend(settings::warning_about_vllm(verdict.cause, case));
     verdict.warnings.extend(settings::warning_about_suggestion(verdict.cause, case));
 }

@@ -5,7 +5,7 @@ use gpumem_core::model::{Bytes, Framework, ProcessLimit, ProcessLimitSource, Ver
 use gpumem_core::store::{Moment, Track};
 
 use super::remedy::{AdviceContext, Remedy};
-use crate::oom::OomCase;
+use crate::oom::{GpuTable, OomCase};
 
 /// Two processes count as being on one GPU if their NVML readings differ by at most this share of
 /// it. They are sampled together, but usage changes quickly around an OOM.
@@ -46,6 +46,20 @@ fn own_job(case: &OomCase, context: &AdviceContext) -> Option<String> {
     (held > others / 2).then(|| text::list(names, MAX_NAMED))
 }
 
+/// Advises from a pasted table, which can name a free GPU and the processes in the way.
+fn from_table(table: GpuTable) -> Vec<String> {
+    let moving = table.free_gpu().map(|index| {
+        format!(
+            "Use GPU {index}, which is free: set CUDA_VISIBLE_DEVICES={index}, and if the GPUs \
+             differ, CUDA_DEVICE_ORDER=PCI_BUS_ID."
+        )
+    });
+    let index = table.index;
+    let ending =
+        |list| format!("End what holds GPU {index} if it is yours, or wait for it: {list}.");
+    moving.into_iter().chain(table.holders().map(ending)).collect()
+}
+
 pub fn advice(verdict: &mut Verdict, case: &OomCase, context: &AdviceContext) -> Vec<String> {
     if case.is_rerunnable() {
         return vec!["End the other process, or ask for less.".into()];
@@ -56,7 +70,8 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, context: &AdviceContext) ->
     }
     let is_rank = case.circumstances.is_of_a_rank
         || case.moment.is_some_and(|moment| moment.track.info.rank.is_some());
-    let mut advice = vec![if is_rank {
+    let listed = GpuTable::of(&case.log).filter(|_| !is_rank).map(from_table).unwrap_or_default();
+    let general = if is_rank {
         format!(
             "See who holds it with `gpumem-tui watch`: it may be this job's other ranks. {OWN_GPU_EACH}"
         )
@@ -64,7 +79,8 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, context: &AdviceContext) ->
         "See who holds it with `gpumem-tui watch`; end that process if it is yours, or pick \
          another GPU with CUDA_VISIBLE_DEVICES."
             .into()
-    }];
+    };
+    let mut advice = if listed.is_empty() { vec![general] } else { listed };
     if case.is_from(Framework::Vllm) {
         advice.push("Or lower --gpu-memory-utilization to the share that is free.".into());
     }

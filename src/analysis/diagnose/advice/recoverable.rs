@@ -7,7 +7,6 @@ use gpumem_core::model::{
 };
 use itertools::Itertools;
 
-use super::occasions;
 use super::remedy::{AdviceContext, Remedy};
 use crate::oom::{OomCase, SIGNIFICANT_SHARE};
 
@@ -74,9 +73,9 @@ fn idle_in(
 
 /// Returns a remedy if an error message shows that the process holds far more than its allocator
 /// does.
-fn other_library(case: &OomCase) -> Option<Remedy> {
+pub fn other_library(case: &OomCase) -> Option<Remedy> {
     // Under vLLM the difference is the KV cache, which vLLM's own flags size.
-    if occasions::server(case) == Some(Framework::Vllm) {
+    if case.server() == Some(Framework::Vllm) {
         return None;
     }
     let stake = case.own?.saturating_sub(case.held()?);
@@ -119,7 +118,7 @@ pub fn private_pools(case: &OomCase) -> Option<Remedy> {
     if stake.fraction_of(case.gpu_size()?) < SIGNIFICANT_SHARE {
         return None;
     }
-    let how = match occasions::server(case) {
+    let how = match case.server() {
         Some(Framework::Vllm) => "Capture fewer CUDA graphs, or none with --enforce-eager",
         Some(Framework::Sglang) => "Capture fewer CUDA graphs, by lowering their largest batch",
         _ => {

@@ -6,8 +6,7 @@ use gpumem_core::model::{
     SettingsFix, SuggestedSetting, Verdict,
 };
 
-use super::occasions::is_capped_by_vllm;
-use crate::oom::OomCase;
+use crate::oom::{OomCase, Topic, known_advice};
 
 /// The largest memory fraction to advise. More would leave too little for the context and the
 /// libraries.
@@ -72,35 +71,13 @@ fn raise_the_fraction(case: &OomCase) -> Option<String> {
     Some(advice + remark)
 }
 
-/// Advises how to raise the allocator's limit. Returns `None` for an inference server, whose own
-/// flags are advised in `occasions`.
-fn raise_the_limit(case: &OomCase) -> Option<String> {
-    let advice = match (case.pool.kind, case.pool.framework) {
-        _ if is_capped_by_vllm(case) => return None,
-        (_, Some(Framework::Vllm | Framework::Sglang | Framework::XlaTpu)) => return None,
-        (_, Some(Framework::TensorFlow)) => {
-            "Raise TensorFlow's memory_limit or per_process_gpu_memory_fraction, if one is set."
-        }
-        (Some(PoolKind::Xla), _) => return raise_the_fraction(case),
-        (Some(PoolKind::Torch), _) => "Raise or remove per_process_memory_fraction.",
-        (Some(PoolKind::Cuda), _) if case.requested > case.pool.limit.known() => {
-            "Give the pool a larger maxSize."
-        }
-        (Some(PoolKind::Cuda), _) => {
-            "Give the pool a larger maxSize, or free some of its blocks first."
-        }
-        (_, Some(Framework::CuPy)) => "Raise CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit.",
-        (_, Some(Framework::Rmm)) => "Raise maximum_pool_size, or use the async memory resource.",
-        (_, Some(Framework::OnnxRuntime)) => "Raise the CUDA provider's gpu_mem_limit.",
-        (_, Some(Framework::Paddle)) => "Raise or unset FLAGS_gpu_memory_limit_mb.",
-        (_, Some(Framework::CudaJl)) => "Raise or unset JULIA_CUDA_HARD_MEMORY_LIMIT.",
-        (_, Some(Framework::Mps)) => {
-            "Use a smaller model or smaller inputs. By default the limit is already near the Mac's whole \
-             memory, so raising PYTORCH_MPS_HIGH_WATERMARK_RATIO makes it swap, or hang."
-        }
-        _ => "Raise the allocator's limit.",
-    };
-    Some(advice.into())
+/// Advises how to raise the allocator's limit. An inference server's limit is left to the advice on
+/// its own flags.
+fn raise_the_limit(cause: OomCause, case: &OomCase) -> Vec<String> {
+    if case.is(PoolKind::Xla) && !case.is_from(Framework::TensorFlow) {
+        return Vec::from_iter(raise_the_fraction(case));
+    }
+    known_advice(Topic::Limit, cause, case)
 }
 
 fn untried_against_fragmentation(case: &OomCase) -> Option<String> {
@@ -162,7 +139,7 @@ fn describe_setting(SettingsFix { change, spare, alternatives, .. }: &SettingsFi
 }
 
 /// Whether the GPU could serve the request if the allocator's limit were higher.
-fn higher_limit_helps(cause: OomCause, case: &OomCase) -> bool {
+pub fn higher_limit_helps(cause: OomCause, case: &OomCase) -> bool {
     let fits_the_gpu =
         case.is_unified() || case.requested.zip(case.device_total).is_none_or(|(it, gpu)| it < gpu);
     match cause {
@@ -180,7 +157,7 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
     let mut advice = SettingsAdvice::default();
     if let FixSearch::Completed(fixes) = trial {
         let lasting = case.gpu_size().map_or(Bytes::ZERO, |gpu| gpu.scaled(LASTING_SPARE));
-        for fix in fixes.iter().filter(|fix| !(fix.has_no_limit && is_capped_by_vllm(case))) {
+        for fix in fixes.iter().filter(|fix| !(fix.has_no_limit && case.is_capped_by_vllm())) {
             let leads = fix.spare >= lasting || case.is_rerunnable();
             if leads { &mut advice.leading } else { &mut advice.marginal }
                 .push(describe_setting(fix));
@@ -189,7 +166,7 @@ pub fn advice(verdict: &mut Verdict, case: &OomCase, trial: &FixSearch) -> Setti
     // That a higher limit helps follows from the figures, unless a replay has shown otherwise.
     let is_tested = has_settings && matches!(trial, FixSearch::Completed(_));
     if higher_limit_helps(cause, case) && !is_tested {
-        advice.leading.extend(raise_the_limit(case));
+        advice.leading.extend(raise_the_limit(cause, case));
     }
     if !is_fragmented {
         // With much idle memory a reader will try a setting whatever the cause, so say if none
@@ -242,4 +219,14 @@ pub fn warning_about_suggestion(cause: OomCause, case: &OomCase) -> Option<Strin
         _ => format!("{recommended}, which would not help: this is not fragmentation"),
     };
     Some(format!("The message suggests {objection}."))
+}
+
+/// Warns that vLLM may reject advised allocator settings, where the log does not show if it will.
+pub fn warning_about_vllm(cause: OomCause, case: &OomCase) -> Option<String> {
+    let may_be_rejected = case.server() == Some(Framework::Vllm)
+        && case.is(PoolKind::Torch)
+        && case.pool.tuning.expandable == ExpandableSegments::Off;
+    let warning = "With a KV connector, vLLM starts with expandable_segments only if it also has \
+                   --enable-cumem-allocator.";
+    (may_be_rejected && cause == OomCause::Fragmentation).then(|| warning.into())
 }

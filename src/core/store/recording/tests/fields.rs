@@ -228,6 +228,7 @@ fn oom(i: usize) -> Change {
         notes: vec!["fact".into()],
         temporaries: Vec::new(),
         circumstances: OomCircumstances::default(),
+        log: LogContext::default(),
     }))
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::codes::{Coded, OptionalCode};
+use super::figures::GpuStatus;
 use super::stored::{Codes, Stored, stored_struct};
 use crate::model::{self, Bytes, EventId, ObjectId, OriginId, Symbol, Time};
 
@@ -134,6 +135,17 @@ stored_struct! {
         variable: u8,
         is_of_a_rank: bool,
         is_followed_by_work: bool,
+    }
+}
+
+stored_struct! {
+    /// The on-disk form of what a log says around an OOM's message. It is appended to the `Oom`
+    /// record, after the circumstances.
+    struct LogContext {
+        last_frame: String,
+        nearby: String,
+        gpus: Vec<GpuStatus>,
+        device: Option<u32>,
     }
 }
 

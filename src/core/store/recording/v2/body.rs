@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::appended::{
-    HolderAndUse, LocalMemory, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
+    HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
     SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
@@ -119,6 +119,7 @@ impl<'a> BodyReader<'a> {
                     temporary.operation = text::clean(&temporary.operation).into();
                 }
                 oom.circumstances = self.read::<OomCircumstances, _>().unwrap_or_default();
+                oom.log = self.read::<LogContext, _>().unwrap_or_default();
                 Change::Oom(oom.into())
             }
             Tag::Step => {

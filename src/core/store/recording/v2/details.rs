@@ -72,7 +72,7 @@ stored_struct! {
         recommends: OptionalCode,
         notes: Vec<String>,
     }
-    without { temporaries, circumstances }
+    without { temporaries, circumstances, log }
 }
 
 stored_struct! {

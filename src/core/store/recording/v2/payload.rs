@@ -5,7 +5,7 @@ use std::io;
 use serde::Serialize;
 
 use super::appended::{
-    HolderAndUse, LocalMemory, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
+    HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
     SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
@@ -122,8 +122,11 @@ impl Payload {
     fn put_oom(&mut self, later: u64, oom: &model::Oom) -> io::Result<()> {
         let stored = Oom::of(oom);
         let temporaries = Vec::<XlaTemporary>::of(&oom.temporaries);
-        if oom.circumstances != model::OomCircumstances::default() {
-            let circumstances = OomCircumstances::of(&oom.circumstances);
+        let circumstances = OomCircumstances::of(&oom.circumstances);
+        if oom.log != model::LogContext::default() {
+            let log = LogContext::of(&oom.log);
+            self.put(Tag::Oom, (later, stored, temporaries, circumstances, log))
+        } else if oom.circumstances != model::OomCircumstances::default() {
             self.put(Tag::Oom, (later, stored, temporaries, circumstances))
         } else if temporaries.is_empty() {
             self.put(Tag::Oom, (later, stored))
