@@ -19,6 +19,7 @@ use super::gpu_samples::GpuSamples;
 use super::gpu_usage::GpuUsage;
 use super::message::{HeapScan, Stack, TorchDevice, TorchOom, XlaFigures};
 use super::queue::FailedCall;
+use super::scanned::ScannedBlocks;
 use super::sink::Sink;
 use super::torch::TorchCache;
 use super::torch_history;
@@ -35,6 +36,7 @@ pub struct DeviceTrack {
     pub track: usize,
     writer: TrackWriter,
     pub samples: GpuSamples,
+    scanned: ScannedBlocks,
     driver: Allocations,
     /// This names the modules of tensors that come straight from the driver's pools.
     forward: ForwardModules,
@@ -61,6 +63,7 @@ impl DeviceTrack {
                 info.pid.unwrap_or_default(),
                 Rc::clone(&process.borrow().found),
             ),
+            scanned: ScannedBlocks::default(),
             driver: Allocations::default(),
             forward: ForwardModules::default(),
             torch: None,
@@ -243,35 +246,13 @@ impl DeviceTrack {
     pub fn annotate(&mut self, scan: &HeapScan, sink: &mut Sink) {
         self.flush(sink);
         let track = &sink.history().tracks[self.track];
+        self.scanned.forget_evicted(track);
         for array in &scan.arrays {
             let Some(block) = self.block_at(array.address) else { continue };
-            let journal = &mut self.writer;
             let known = track.annotation(block.id).cloned().unwrap_or_default();
-            let is_garbage = !array.garbage.is_empty();
-            let holder = if is_garbage { &array.garbage } else { &array.held };
-            // An earlier scan was nearer to the OOM, so it wins where it has something to say.
-            let mut first = |old, new: &str| match old == Default::default() {
-                true => journal.symbol(new),
-                false => old,
-            };
-            let annotation = Annotation {
-                name: first(known.name, &array.name),
-                held_because: first(known.held_because, holder),
-                holder: known
-                    .holder
-                    .or(is_garbage.then_some(gpumem_core::model::HolderKind::Garbage)),
-                dtype: first(known.dtype, scan.dtypes.get(array.dtype).map_or("", String::as_str)),
-                // What the optimizer or the model owns belongs there, whichever module made it.
-                module: match array.module.as_str() {
-                    "" => known.module,
-                    owner => journal.symbol(owner),
-                },
-                role: known.role.or(array.role),
-                shape: known.shape.clone().or_else(|| Some(array.shape.clone())),
-                ..known
-            };
+            let annotation = self.scanned.merge(scan, array, &block, &known, &mut self.writer);
             if annotation != known {
-                journal.annotate(&block, annotation);
+                self.writer.annotate(&block, annotation);
             }
         }
     }

@@ -35,6 +35,8 @@ const HOOK: &[(&str, &str)] = with_texts![
     "jax_hook.py",
     "jax_values.py",
     "measuring.py",
+    "roots.py",
+    "routine.py",
     "scan.py",
     "start.py",
     "torch_hook.py",

@@ -35,6 +35,7 @@ mod pools;
 mod process;
 mod program;
 mod queue;
+mod scanned;
 mod screen_connection;
 mod signals;
 mod sink;

@@ -2,7 +2,7 @@
 //! heap scan or XLA's buffer assignments may follow. Frames, entries and blocks come as lists, in
 //! the order of their fields.
 
-use gpumem_core::model::{Address, Bytes, Role};
+use gpumem_core::model::{Address, Bytes, HolderKind, Role};
 use gpumem_formats::torch::TraceAction;
 use gpumem_formats::{PlannedValue, TextFrame};
 use serde::{Deserialize, Deserializer};
@@ -152,9 +152,19 @@ impl PythonException {
     }
 }
 
+/// Why the hook has scanned the Python heap.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScanOccasion {
+    Routine,
+    Oom,
+    Exit,
+}
+
 /// The live GPU arrays that one scan of the Python heap has found.
 #[derive(Deserialize)]
 pub struct HeapScan {
+    pub occasion: ScanOccasion,
     pub dtypes: Vec<String>,
     #[serde(skip)]
     pub arrays: Vec<LiveArray>,
@@ -172,11 +182,17 @@ pub struct LiveArray {
     pub name: String,
     #[serde(default)]
     pub module: String,
-    /// This describes the container or autograd graph that keeps the array alive.
+    /// This is the size of the largest array on the buffer, whose shape and dtype are given.
+    pub bytes: Bytes,
+    /// This is the sum of the sizes of the buffer's live views, if the scan has met them all.
+    pub covered: Option<Bytes>,
+    pub holder: Option<HolderKind>,
+    /// This completes "It is held by".
     #[serde(default)]
     pub held: String,
-    /// This describes the reference cycle that keeps the array alive, if the program cannot reach
-    /// it.
     #[serde(default)]
-    pub garbage: String,
+    pub release: String,
+    /// This is the function whose local variable leads to the array.
+    #[serde(default)]
+    pub function: String,
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from gpumem_hook import binary, scan, xla_plugin
+from gpumem_hook import binary, roots, scan, xla_plugin
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "programs"))
 from undisturbed_scan import disturbed_scans  # noqa: E402
@@ -47,7 +47,9 @@ def make_arrays():
 def arrays():
     make_arrays()
     results = []
-    assert scanner().request("scan", scanner().describe(), scan.scopes(scanner().channel), results)
+    assert scanner().request(
+        "scan", scanner().describe(), roots.find_roots(scanner().channel), results
+    )
     rows = [row for row in json.loads(results[0]) if "name" in row]
     return sorted([row["name"], row["shape"], str(results[1 + row["dtype"]])] for row in rows)
 

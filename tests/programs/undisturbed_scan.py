@@ -6,7 +6,7 @@ import sys
 import threading
 from functools import partial
 
-from gpumem_hook.scan import scopes
+from gpumem_hook.roots import find_roots
 
 SCANS = 50
 
@@ -38,7 +38,7 @@ def disturbed_scans(scanner):
     scanner.channel.call = call
     try:
         for _ in range(SCANS):
-            scanner.request("scan", scanner.describe(), scopes(scanner.channel), [])
+            scanner.request("scan", scanner.describe(), find_roots(scanner.channel), [])
     finally:
         del scanner.channel.call
         done.append(None)

@@ -207,6 +207,60 @@ def scans_beside_a_thread():
     say(**disturbed_scans(next(each for each in gc.get_objects() if type(each) is kind)))
 
 
+def request_scan():
+    """Asks for a routine scan, as the library does near a peak, and gives it time to run."""
+    routine = sys.modules.get("gpumem_hook.routine")
+    if routine:
+        routine.scans.spent = 0
+        routine.scans.scanners[0].channel.library.gpumem_request_scan()
+    for _ in range(9):
+        time.sleep(0)
+
+
+def holders():
+    def send(kind, body, rows=b""):
+        if kind == "arrays" and body["occasion"] == "routine":
+            found.extend(json.loads(rows))
+
+    found = []
+    net = Net()
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9, foreach=False)
+    net(batch(1)).backward()
+    optimizer.step()
+    outputs = {"loss": net(batch(2))}
+    loss = outputs["loss"] * 2
+    head = block(64)[:MIB]
+    halves = block(32).chunk(2)
+    sys.modules["gpumem_hook.routine"].scans.scanners[0].channel.send = send
+    request_scan()
+    say(rows=found)
+    del loss, head, halves
+
+
+def routine_scans():
+    """Scans come inside a compiled function, during a capture, and between collections."""
+    graphs, collections = [], []
+
+    def keep(module, _inputs):
+        graphs.append(module.code)
+        return lambda *inputs: (request_scan(), module(*inputs))[1]
+
+    net = torch.compile(Net(), backend=keep)
+    for _ in range(3):
+        net(batch(1)).backward()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        kept = block(1)
+        request_scan()
+    gc.collect()
+    gc.callbacks.append(lambda phase, _: collections.append(phase))
+    loss = net(batch(1))
+    for _ in range(20):
+        request_scan()
+    frames = torch._dynamo.utils.counters["frames"]
+    say(graphs=graphs, frames=frames, collections=len(collections))
+    del kept, loss
+
+
 def large_heap():
     """The data set comes after the model, so a walk from the newest object meets it first."""
     net = Net()

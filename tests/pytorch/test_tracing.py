@@ -72,6 +72,24 @@ class Tracing(OnStandins):
         self.assertEqual(report["keepers"][0]["held_by"], "the autograd graph of `total`")
         self.assertGreater(report["keepers"][0]["bytes"], 6000 * MIB)
 
+    @unittest.skipUnless(VERSION >= (2, 11), "a node does not show what it has saved")
+    def test_a_routine_scan_finds_the_holders_of_models_graphs_and_views(self):
+        rows = self.traced("holders")[0]["rows"]
+        named = {row.get("name"): row for row in rows}
+        for name, held, release in (
+            ("stages.0.gain", "`net`", "del net, optimizer, loss, outputs"),
+            ("stages.0.gain.grad", "`net`", "del net"),
+            ("momentum_buffer of stages.0.gain", "`optimizer`", "del optimizer"),
+            (None, "the autograd graph of `loss`", "del loss, outputs"),
+        ):
+            found = named[name]["held"], named[name]["release"], named[name]["function"]
+            self.assertEqual(found, (held, release, "holders"))
+        self.assertEqual(named["head"]["covered"], MIB)
+        self.assertEqual(named["halves[0]"]["covered"], 32 * MIB)
+
+    def test_routine_scans_change_neither_compilation_nor_collections(self):
+        self.assertEqual(self.traced("routine_scans")[0], self.untraced("routine_scans"))
+
     def test_a_heap_scan_keeps_no_tensor_of_another_thread_alive(self):
         self.assertEqual(self.traced("threaded")[0], {"survived": True})
 

@@ -13,8 +13,22 @@ use super::system::{WORD, find_symbol, read_field};
 const TP_NAME: usize = 8;
 const TP_FLAGS: usize = 152;
 const TP_TRAVERSE: usize = 168;
+const TP_MEMBERS: usize = 224;
+const TP_BASE: usize = 240;
 const TPFLAGS_HEAPTYPE: u64 = 1 << 9;
 const TPFLAGS_HAVE_GC: u64 = 1 << 14;
+/// A member of one of these types is a pointer to an object: `T_OBJECT` and `T_OBJECT_EX`.
+const OBJECT_MEMBERS: [c_int; 2] = [6, 16];
+
+/// Describes one field of a type's instances. A type's array of them ends with a null name.
+#[repr(C)]
+struct PyMemberDef {
+    name: *const c_char,
+    kind: c_int,
+    offset: isize,
+    flags: c_int,
+    doc: *const c_char,
+}
 
 /// # Safety
 /// `T` must be a pointer of the type of the symbol, whose name must end in NUL to be found.
@@ -65,6 +79,8 @@ symbols! {
     PyThreadState_Next: unsafe extern "C" fn(usize) -> usize,
     PyErr_Clear: unsafe extern "C" fn(),
     PyErr_ExceptionMatches: unsafe extern "C" fn(usize) -> c_int,
+    PyErr_Fetch: unsafe extern "C" fn(&mut usize, &mut usize, &mut usize),
+    PyErr_Restore: unsafe extern "C" fn(usize, usize, usize),
     PyObject_CallFunctionObjArgs: unsafe extern "C" fn(usize, ...) -> usize,
     PyObject_Dir: unsafe extern "C" fn(usize) -> usize,
     PyObject_GenericGetDict: unsafe extern "C" fn(usize, usize) -> usize,
@@ -75,6 +91,7 @@ symbols! {
     PyBytes_FromStringAndSize: unsafe extern "C" fn(*const u8, isize) -> usize,
     PyDict_GetItemString: unsafe extern "C" fn(usize, *const c_char) -> usize,
     PyDict_Next: unsafe extern "C" fn(usize, &mut isize, &mut usize, &mut usize) -> c_int,
+    PyDict_Size: unsafe extern "C" fn(usize) -> isize,
     PyList_Append: unsafe extern "C" fn(usize, usize) -> c_int,
     PyList_GetItem: unsafe extern "C" fn(usize, isize) -> usize,
     PyList_SetItem: unsafe extern "C" fn(usize, isize, usize) -> c_int,
@@ -178,6 +195,11 @@ impl PyType {
         unsafe { (api().PyType_IsSubtype)(self.0, base.0) != 0 }
     }
 
+    /// Returns whether the type was made at run time, as every class statement's is.
+    pub fn is_on_heap(self) -> bool {
+        self.slot::<u64>(TP_FLAGS) & TPFLAGS_HEAPTYPE != 0
+    }
+
     pub fn can_hold_objects(self) -> bool {
         self.slot::<u64>(TP_FLAGS) & TPFLAGS_HAVE_GC != 0
     }
@@ -193,7 +215,7 @@ impl PyType {
     pub fn class_name(self) -> Option<String> {
         // SAFETY: the name is copied before this returns, while the type is still alive.
         let name = unsafe { self.name() }.to_string_lossy();
-        let is_class = self.slot::<u64>(TP_FLAGS) & TPFLAGS_HEAPTYPE != 0 || name.contains('.');
+        let is_class = self.is_on_heap() || name.contains('.');
         is_class.then(|| name.rsplit('.').next().unwrap_or_default().into())
     }
 
@@ -312,6 +334,33 @@ impl PyRef {
     pub fn instance_dict(&self) -> Option<Self> {
         // SAFETY: `self` is a strong reference, which exists only while the GIL is held.
         Self::from_result(unsafe { (api().PyObject_GenericGetDict)(self.0, 0) })
+    }
+
+    /// Returns the name of the slot, or of the field of a type written in C, that holds `referent`.
+    pub fn member_name(&self, referent: &Self) -> Option<String> {
+        let base_of = |class: &PyType| Some(PyType(class.slot(TP_BASE))).filter(|it| it.0 != 0);
+        for class in std::iter::successors(Some(self.class()), base_of) {
+            let mut next: *const PyMemberDef = class.slot(TP_MEMBERS);
+            // SAFETY: a type's members are null or end with a null name, and live as long as the
+            // type. One of an object's type is a word inside each instance.
+            unsafe {
+                while let Some(member) = next.as_ref().filter(|it| !it.name.is_null()) {
+                    if OBJECT_MEMBERS.contains(&member.kind)
+                        && member.offset > 0
+                        && read_field::<usize>(self.0, member.offset as usize) == referent.0
+                    {
+                        return Some(CStr::from_ptr(member.name).to_string_lossy().into());
+                    }
+                    next = next.add(1);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn is_empty_dictionary(&self) -> bool {
+        // SAFETY: `self` is a strong reference, whose type is checked first.
+        self.is_a(api().PyDict_Type) && unsafe { (api().PyDict_Size)(self.0) } == 0
     }
 
     /// Returns a dictionary's value for a key, and `None` for any other kind of object.

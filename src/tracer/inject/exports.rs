@@ -120,6 +120,28 @@ pub extern "C" fn gpumem_scan(request: &scan::ScanRequest) -> bool {
     is_complete
 }
 
+/// Returns whether the scan ran to its end.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_scan_routine(request: &scan::ScanRequest) -> bool {
+    let mut is_complete = false;
+    catch_panic(|| is_complete = scan::run_routine(request));
+    is_complete
+}
+
+/// # Safety
+/// `scan` must be an immortal callable, and `set_compiler` another or 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpumem_set_routine_scan(scan: usize, set_compiler: usize) {
+    // SAFETY: the hook has made both immortal.
+    unsafe { scan::set_routine_functions(scan, set_compiler) }
+}
+
+/// Tests ask for a routine scan through this.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_request_scan() {
+    scan::request_soon();
+}
+
 /// Returns whether the list is complete.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_scan_variables(request: &scan::ScanRequest, with_autograd: usize) -> bool {

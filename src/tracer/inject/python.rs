@@ -18,6 +18,8 @@ use super::system::{ABSENT, read_field};
 
 // Every supported version shares these byte offsets, from the end of an object's header.
 const CELL_CONTENTS: usize = 0;
+/// From 3.11 on, a frame object points to its frame. Before, it is the frame.
+const FRAME_DATA: usize = 8;
 const STRING_LENGTH: usize = 0;
 const STRING_STATE: usize = 16;
 const BYTES_LENGTH: usize = 0;
@@ -172,6 +174,19 @@ impl FrameReader {
         chain.filter(is_code).map(move |address| PyFrame { python: self, address })
     }
 
+    /// Returns the frame of a frame object, whose call may have ended.
+    ///
+    /// # Safety
+    /// `object` must be a frame object, which the GIL keeps alive while the result is in use.
+    pub unsafe fn frame_in(&'static self, object: usize) -> PyFrame {
+        let address = match self.layout.owner {
+            ABSENT => object,
+            // SAFETY: the caller keeps the object alive, and the hook has checked the offset.
+            _ => unsafe { read_field(object, header() + FRAME_DATA) },
+        };
+        PyFrame { python: self, address }
+    }
+
     /// Returns the calling thread's `PyThreadState`, or null if it has never run Python.
     pub fn own_thread(&self) -> usize {
         // SAFETY: `PyGILState_GetThisThreadState` takes no pointer, and needs no GIL.
@@ -258,6 +273,15 @@ unsafe fn digest(data: usize, length: usize) -> u64 {
 }
 
 impl PyFrame {
+    pub fn address(self) -> usize {
+        self.address
+    }
+
+    /// Before 3.11, an argument that a closure captures has a second slot for its cell.
+    pub fn has_slots_for_all_cells(self) -> bool {
+        self.python.layout.owner == ABSENT
+    }
+
     pub fn code(self) -> usize {
         // SAFETY: a `PyFrame` is alive while it is in use, and the hook has checked the offset of
         // its code.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use gpumem_formats::{FileContents, load};
+
 use super::*;
 
 const RUNS_OUT: &str = "try: jax.Array(9 * 2**30)\nexcept jax.errors.JaxRuntimeError: pass";
@@ -63,7 +65,9 @@ print(lost() is not None, gc.isenabled())"
         let keepers = report["keepers"].as_array().unwrap();
         let found: Vec<_> = keepers.iter().map(|it| (&it["held_by"], &it["bytes"])).collect();
         let cycle = "a reference cycle through an object of class Knot";
-        assert_eq!(found, [(&cycle.into(), &GIB.into())], "{python}");
+        let in_use = "an object of class Knot";
+        let expected = [(&cycle.into(), &GIB.into()), (&in_use.into(), &MIB.into())];
+        assert_eq!(found, expected, "{python}");
     }
 }
 
@@ -119,4 +123,95 @@ resource.setrlimit(resource.RLIMIT_AS, (size + 2**21, resource.RLIM_INFINITY))
 print('alive')"
     );
     assert_eq!(scan("python3", &source).0, "alive\n");
+}
+
+/// Each line has the holder's kind, its phrase, the name, the releasing statement and the scope.
+#[test]
+fn each_holder_is_named_and_its_statement_frees_the_array() {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/holder_cases.py");
+    for python in pythons("TEST_PYTHONS") {
+        let outcome = with_frameworks().run(&["run", "--", &python, "-B", program]);
+        // Only in Python 3.10 does a generator have a frame that names its variables.
+        let printed = outcome.out.replace("`stream` | x |", "`stream` | stream[...] |");
+        let expected = include_str!("../../programs/holder_cases.txt");
+        assert_eq!(printed, expected, "{python}: {}", outcome.err);
+    }
+}
+
+const ASKS_FOR_SCANS: &str = "import ctypes, gc, jax, os, sys, time
+from gpumem_hook import routine
+request = routine.scans.scanners[0].channel.library.gpumem_request_scan
+def scan():
+    routine.scans.spent = 0
+    request()
+    for _ in range(9): time.sleep(0)
+";
+
+/// Returns the name, the holder, the statement and the scope of each block, in order.
+fn holders_in(source: &str) -> Vec<String> {
+    let place = with_frameworks();
+    trace(&place, &["--record", "r.rec", "--", "python3", "-c", source]);
+    let file = std::fs::File::open(place.path("r.rec")).unwrap();
+    let Ok(FileContents::History(history)) = load(file, &Default::default(), |_| false) else {
+        panic!("the recording was not read");
+    };
+    let track = &history.tracks[0];
+    let texts = track.annotations().map(|(_, it)| [it.name, it.held_because, it.release, it.scope]);
+    texts.map(|texts| texts.map(|it| track.names.text(it)).join("|")).collect()
+}
+
+#[test]
+fn a_routine_scan_names_locals_and_yields_to_a_later_scan_but_an_oom_does_not() {
+    let source = format!(
+        "{ASKS_FOR_SCANS}
+def main():
+    first, second = jax.Array(1024), jax.Array(1024)
+    scan()
+    renamed = [second]; del second
+    scan()
+main()
+early = jax.Array(1024); scan()
+at_oom = early; del early
+{RUNS_OUT}
+late = at_oom; del at_oom; scan()"
+    );
+    let expected = [
+        "first|`first`|del first|main",
+        "renamed[0]|`renamed`|del renamed|main",
+        "at_oom|`at_oom`|del at_oom|",
+    ];
+    assert_eq!(holders_in(&source), expected);
+}
+
+#[test]
+fn routine_scans_keep_to_their_share_of_the_time_and_leave_no_note() {
+    let source = format!(
+        "{ASKS_FOR_SCANS}
+data = [[number] for number in range(300_000)], jax.Array(1024)
+began = time.monotonic()
+while time.monotonic() < began + 1: request()
+print(0 < routine.scans.spent < 0.1, flush=True)
+os._exit(0)"
+    );
+    let (printed, report) = scan("python3", &source);
+    assert_eq!(printed, "True\n");
+    assert!(!report["notes"].to_string().contains("scan"), "{report}");
+}
+
+#[test]
+fn a_routine_scan_at_the_limit_of_recursion_raises_nothing() {
+    let source = format!(
+        "{ASKS_FOR_SCANS}
+array = jax.Array(1024)
+def descend(action):
+    try: action()
+    except RecursionError: return 0
+    for _ in range(9): pass
+    try: return 1 + descend(action)
+    except RecursionError: return 0
+routine.FREE_SECONDS = 60
+sys.setrecursionlimit(60)
+print(descend(request) == descend(routine.scans.scanners[0].channel.library.gpumem_is_open))"
+    );
+    assert_eq!(scan("python3", &source).0, "True\n");
 }

@@ -18,7 +18,8 @@ from typing import Any
 from . import OWN_CODE, collector
 from .channel import Channel, Unsupported, immortal, require
 from .frames import walk_outwards
-from .scan import HeapScanner, function_scope, is_function, is_own
+from .roots import READS_THREADS, Roots, is_function, is_own
+from .scan import HeapScanner
 
 # A thread with one of these functions in its stack has started a backward pass.
 BACKWARD_CALLS = ("backward", "_engine_run_backward", "grad")
@@ -63,7 +64,7 @@ class VariableLister:
                 if is_own(frame) and not code.co_filename.startswith(OWN_CODE):
                     modules[id(frame.f_globals)] = frame.f_globals
                 if is_function(frame) and not code.co_filename.startswith(OWN_CODE):
-                    scope = function_scope(code, calls[id(code)], state)
+                    scope = (code, calls[id(code)], state)
                     functions.append((scope, (code.co_name, code.co_filename, is_own(frame))))
                 calls[id(code)] += 1
         found: list[tuple[object, object]] = [
@@ -76,14 +77,14 @@ class VariableLister:
 
     def scan(self, paused: tuple[int, int], body: dict[str, Any], rows: list[bytes]) -> None:
         require(getattr(sys, "_is_gil_enabled", lambda: True)(), "it runs without the GIL")
-        require(sys.version_info[:3] != (3, 11, 0), "3.11.0 leaves half-freed frames in a stack")
+        require(READS_THREADS, "3.11.0 leaves half-freed frames in a stack")
         scopes, body["scopes"], has_backward = self.scopes(paused)
         body["note"] = IN_BACKWARD if has_backward else None
         for scanner in self.scanners:
             arrays = scanner.describe()
             results: list[Any] = []
             if arrays and not scanner.request(
-                "scan_variables", arrays, scopes, results, int(not has_backward)
+                "scan_variables", arrays, Roots(scopes), results, int(not has_backward)
             ):
                 body["note"] = INCOMPLETE
             if results:

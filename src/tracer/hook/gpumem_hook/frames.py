@@ -51,6 +51,7 @@ FIRST_MARKER_OWNER = 3
 TAGS = 3
 CODE_UNIT = 2
 HEADER = object.__basicsize__
+FRAME_DATA = HEADER + WORD
 STRING_LENGTH = HEADER
 STRING_STATE = HEADER + 16
 # These bits of a string's state give its width, and whether it is compact and ASCII.
@@ -85,6 +86,8 @@ def readable(address: int) -> int:
 def check_frame(layout: dict[str, int], raw: int, frame: FrameType) -> None:
     code = frame.f_code
     require(peek_word(raw + layout["code"]) & ~TAGS == id(code), "code")
+    data = id(frame) if layout["owner"] == ABSENT else peek_word(id(frame) + FRAME_DATA)
+    require(data == raw, "frame object")
     if layout["bytecode"] == ABSENT:
         offset = peek_word(raw + layout["instruction"], 4) * CODE_UNIT
     else:

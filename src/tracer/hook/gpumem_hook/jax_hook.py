@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from . import collector, debugging, errors, jax_values, measuring, xla_plugin
+from . import collector, debugging, errors, jax_values, measuring, routine, xla_plugin
 from .channel import Channel
 from .frames import current_stack
 from .scan import SHARE_OF_TIME, ArrayGetters, HeapScanner
@@ -34,13 +34,13 @@ def make_shards(backend: Any) -> bool:
     return True
 
 
-def describe_arrays(channel: Channel) -> ArrayGetters | None:
+def describe_arrays(channel: Channel, is_routine: bool = False) -> ArrayGetters | None:
     """No getter waits for the work that fills an array. One that was deleted or donated raises."""
     backends = xla_plugin.started_backends()
     if not backends:
         return None
-    has_shards = make_shards(backends[0])
-    if not has_shards and backends[0].device_count() > 1:
+    has_shards = not is_routine and make_shards(backends[0])
+    if not is_routine and not has_shards and backends[0].device_count() > 1:
         channel.send("note", NO_SHARDS)
     kind: Any = sys.modules["jax._src.array"].ArrayImpl
     count_devices = (attrgetter("_sharding._internal_device_list"), len)
@@ -66,6 +66,7 @@ class JaxHook:
             channel, "JAX", partial(describe_arrays, channel), mode=errors.UnpatchedExceptions
         )
         debugging.list_variables_of(self.scanner, channel)
+        routine.scans.add(self.scanner, channel)
         channel.call("hook_pauses_at_oom")
         self.is_busy = False
         self.plans_due = 0.0

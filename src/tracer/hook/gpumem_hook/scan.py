@@ -9,27 +9,33 @@ import atexit
 import ctypes
 import gc
 import json  # noqa: F401 - To import it during a scan would add to the collector's count.
-import os
 import sys
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CodeType, FrameType, MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
-from . import collector, errors
+from . import collector
 from .channel import Channel, require, words
-from .frames import program_frames, slot_of
+from .roots import Roots, find_roots
 
 # A program may hit many OOMs, as when it searches for a batch size. Heap scans then take at most
 # this share of its time.
 SHARE_OF_TIME = 0.05
-SKIPPED_TYPES = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, FrameType)
+# These follow the order of the library's `PythonTypes`.
+PYTHON_TYPES = (
+    ModuleType,
+    CodeType,
+    MethodType,
+    BuiltinFunctionType,
+    type(lru_cache(len)),
+    TracebackType,
+    FrameType,
+)
 COLLECTIONS = (deque, set, frozenset)
-# With this flag the code is a function's, and not a module's or a class's.
-CO_OPTIMIZED = 1
-STANDARD_LIBRARY = os.path.dirname(os.__file__)
 STOPPED_EARLY = (
     "The heap scan stopped at its limit of time or memory, so some blocks may lack a name, a shape "
     "or what holds them."
@@ -57,59 +63,24 @@ class ArrayGetters(NamedTuple):
     conditions: dict[tuple[object, ...], int] | None = None
 
 
-def is_own(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return "-packages/" not in file and not file.startswith((STANDARD_LIBRARY, "<frozen"))
-
-
-def is_function(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & CO_OPTIMIZED)
-
-
-def function_scope(code: CodeType, skipped: int, thread: int = 0) -> object:
-    """Describes a running function's variables, as the library's `offer_scope` reads them."""
-    slots = {name: slot_of(code, name) for name in code.co_varnames + code.co_cellvars}
-    return (code, skipped, slots, thread)
-
-
-def scopes(channel: Channel) -> list[object]:
-    """Returns the scopes of the program's own code, outermost first, since those live longest.
-
-    The library reads a running function's from its frame. Before 3.13, `f_locals` would leave a
-    copy there, and so keep alive what the program goes on to delete.
-    """
-    found: list[object] = []
-    calls: Counter[int] = Counter()
-    running = list(filter(is_own, program_frames()))
-    for frame in filter(is_function, running if channel.reads_python else ()):
-        code = frame.f_code
-        found.append(function_scope(code, calls[id(code)]))
-        calls[id(code)] += 1
-    error = errors.uncaught()
-    steps = errors.steps_of(error) if error else []
-    ended = [step.tb_frame for step in steps if is_own(step.tb_frame)]
-    # The exception holds these anyway.
-    found.extend(dict(frame.f_locals) for frame in ended if is_function(frame))
-    modules = {id(frame.f_globals): frame.f_globals for frame in running + ended}
-    main = getattr(sys.modules.get("__main__"), "__dict__", {})
-    modules[id(main)] = main
-    found.extend(modules.values())
-    return found[::-1]
+def can_hold_threads() -> bool:
+    """Without the GIL, nothing keeps other threads from running during a scan."""
+    return getattr(sys, "_is_gil_enabled", lambda: True)() or collector.is_single_threaded()
 
 
 class HeapScanner:
-    """Runs heap scans for one framework's arrays, after an OOM and at exit."""
+    """Runs heap scans for one framework's arrays, after an OOM, at exit and routinely."""
 
     def __init__(
         self,
         channel: Channel,
         framework: str,
-        describe: Callable[[], ArrayGetters | None],
+        describe: Callable[..., ArrayGetters | None],
         owners: tuple[object, ...] = (),
         mode: Callable[[], Any] = nullcontext,
     ) -> None:
-        """`describe` gives nothing until the framework has started. `owners` is the library's
-        `TorchClasses`, and the scan runs inside `mode`."""
+        """`describe` gives nothing until the framework has started, and is told if the scan is a
+        routine one. `owners` is the library's `TorchClasses`, and the scan runs inside `mode`."""
         self.channel = channel
         self.loss = f"{framework}'s live arrays could not be listed"
         self.describe = describe
@@ -121,37 +92,44 @@ class HeapScanner:
         atexit.register(self.at_exit)
 
     def request(
-        self, kind: str, arrays: ArrayGetters, roots: list[object], results: list[Any], *more: int
+        self, kind: str, arrays: ArrayGetters, roots: Roots, results: list[Any], *more: int
     ) -> bool:
         """Calls one of the library's scans, and returns whether it ran to its end."""
         heads = self.channel.generations or [0] * collector.MOST_LISTS
         functions = (gc.isenabled, gc.disable, gc.enable)
-        objects = (*functions, roots, results, *SKIPPED_TYPES, *COLLECTIONS, *arrays)
+        objects = (*functions, *roots, results, *PYTHON_TYPES, *COLLECTIONS, *arrays)
         owners = words(map(id, self.owners))
         torch = ctypes.addressof(owners) if self.owners else 0
         with self.mode():
             return bool(self.channel.call(kind, words([*heads, *map(id, objects), torch]), *more))
 
-    def scan_and_send(self) -> None:
+    def send(self, occasion: str, results: list[Any]) -> None:
+        if len(results) > 1:
+            dtypes = [str(dtype).rpartition(".")[2] for dtype in results[1:]]
+            self.channel.send("arrays", {"occasion": occasion, "dtypes": dtypes}, results[0])
+
+    def scan_and_send(self, occasion: str) -> None:
         arrays = self.describe()
         if arrays is None:
             return
         require(self.channel.has_api, "this Python lacks a function")
-        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-        require(
-            has_gil or collector.is_single_threaded(),
-            "without the GIL, other threads cannot be held",
-        )
+        require(can_hold_threads(), "without the GIL, other threads cannot be held")
         results: list[Any] = []
-        if not self.request("scan", arrays, scopes(self.channel), results):
+        if not self.request("scan", arrays, find_roots(self.channel, occasion == "exit"), results):
             self.channel.send("note", STOPPED_EARLY)
         if not self.channel.generations:
             self.channel.send("note", ONLY_VARIABLES)
-        if len(results) > 1:
-            dtypes = [str(dtype).rpartition(".")[2] for dtype in results[1:]]
-            self.channel.send("arrays", {"dtypes": dtypes}, results[0])
+        self.send(occasion, results)
 
-    def scan(self) -> None:
+    def scan_routinely(self) -> None:
+        is_scanning = self.due == float("inf")
+        arrays = None if is_scanning or not can_hold_threads() else self.describe(is_routine=True)
+        if arrays is not None:
+            results: list[Any] = []
+            self.request("scan_routine", arrays, find_roots(self.channel), results)
+            self.send("routine", results)
+
+    def scan(self, occasion: str = "oom") -> None:
         began = time.monotonic()
         if began < self.due:
             return
@@ -159,7 +137,7 @@ class HeapScanner:
         self.due = float("inf")
         try:
             with collector.PausedCollector():
-                self.channel.attempt(self.loss, self.scan_and_send)
+                self.channel.attempt(self.loss, partial(self.scan_and_send, occasion))
         finally:
             self.due = began + (time.monotonic() - began) / SHARE_OF_TIME
 
@@ -167,4 +145,4 @@ class HeapScanner:
         """Scans once more, because a leak need not end in an OOM."""
         if self.channel.is_open():
             self.due = 0.0
-            self.scan()
+            self.scan("exit")

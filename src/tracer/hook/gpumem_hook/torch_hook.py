@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
-from . import collector, debugging, errors, measuring
+from . import collector, debugging, errors, measuring, routine
 from .channel import Channel, Unsupported
 from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
@@ -41,7 +41,7 @@ def scanner_for(torch: Any, channel: Channel) -> HeapScanner:
     def getter(name: str) -> object:
         return vars(base)[name].__get__
 
-    def describe() -> ArrayGetters | None:
+    def describe(is_routine: bool = False) -> ArrayGetters | None:
         if not torch.cuda.is_initialized() or torch.cuda._is_in_bad_fork():
             return None
         conditions: dict[tuple[object, ...], int] = {
@@ -75,6 +75,7 @@ class TorchHook:
         self.channel = channel
         self.scanner = scanner_for(torch, channel)
         debugging.list_variables_of(self.scanner, channel)
+        routine.scans.add(self.scanner, channel, torch._C._dynamo.eval_frame.set_eval_frame)
         self.tracker: TraceTracker | None = None
         self.recorder: HistoryRecorder | None = None
         # These notes are sent only if the program goes on to use CUDA.

@@ -1,14 +1,16 @@
 //! Collects what the heap scan has learnt about each GPU buffer, as plain data.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use super::budget::ScanBudget;
+use super::holders::Holding;
 use super::request::ScanRequest;
 use crate::cpython::PyRef;
 
 /// This covers a buffer's row, its slot in the table, and its JSON, which exists twice at the end.
-const BYTES_PER_BUFFER: usize = 512;
+const BYTES_PER_BUFFER: usize = 768;
+const BYTES_PER_VIEW: usize = 64;
 /// Each text exists in the row and twice as JSON.
 const COPIES_OF_TEXT: usize = 3;
 
@@ -19,16 +21,25 @@ pub struct ArrayInfo {
     pub name: String,
     pub module: String,
     pub role: &'static str,
-    pub held: String,
-    pub garbage: String,
+    pub holding: Holding,
     /// In a list of variables, this is the index of the scope that `name` belongs to.
     pub scope: Option<usize>,
 }
 
 impl ArrayInfo {
-    fn fields(&self) -> [(&'static str, &str); 5] {
-        let Self { name, module, role, held, garbage, .. } = self;
-        [("name", name), ("module", module), ("role", role), ("held", held), ("garbage", garbage)]
+    fn fields(&self) -> [(&'static str, &str); 6] {
+        let Self { name, module, role, holding, .. } = self;
+        let holder = holding.holder.as_deref();
+        let [kind, held, function] =
+            holder.map_or([""; 3], |it| [&it.kind, &it.phrase, &it.function]);
+        [
+            ("name", name),
+            ("module", module),
+            ("role", role),
+            ("holder", kind),
+            ("held", held),
+            ("function", function),
+        ]
     }
 }
 
@@ -39,6 +50,8 @@ struct Buffer {
     bytes: i64,
     /// This is an index into the table's `dtypes`.
     dtype: usize,
+    /// This is the sum of the sizes of the different views of the buffer that have a holder.
+    covered: i64,
 }
 
 /// The GPU buffers that a heap scan has found, by address. Where arrays share a buffer, the first
@@ -49,6 +62,8 @@ pub struct BufferTable<'a> {
     /// These are further names of buffers, each with its own shape.
     aliases: Vec<(i64, Buffer)>,
     dtypes: Vec<PyRef>,
+    /// Each is the buffer's address, the offset and the size of a view that counts as `covered`.
+    views: HashSet<[i64; 3]>,
 }
 
 fn write_string(json: &mut String, text: &str) {
@@ -65,7 +80,13 @@ fn write_string(json: &mut String, text: &str) {
 
 impl<'a> BufferTable<'a> {
     pub fn new(request: &'a ScanRequest) -> Self {
-        Self { request, by_address: HashMap::new(), aliases: Vec::new(), dtypes: Vec::new() }
+        Self {
+            request,
+            by_address: HashMap::new(),
+            aliases: Vec::new(),
+            dtypes: Vec::new(),
+            views: HashSet::new(),
+        }
     }
 
     /// Returns the start of an array's buffer, or `None` if it has none of its own on a GPU, or if
@@ -99,7 +120,13 @@ impl<'a> BufferTable<'a> {
         })
     }
 
-    fn add_at(
+    /// Adds further holders to a buffer that is known.
+    pub fn join(&mut self, address: i64, holding: &Holding) {
+        self.by_address.get_mut(&address).map(|known| known.info.holding.join(holding));
+    }
+
+    /// Adds an array whose buffer starts at this address.
+    pub fn add_at(
         &mut self,
         address: i64,
         array: &PyRef,
@@ -112,16 +139,23 @@ impl<'a> BufferTable<'a> {
         let item_size = ask(&self.request.item_size).and_then(|it| it.integer()).unwrap_or(1);
         let bytes = shape.iter().fold(item_size, |bytes, &length| bytes.saturating_mul(length));
         let dtype = self.number_of(ask(&self.request.dtype)?);
-        match self.by_address.get_mut(&address) {
-            Some(known) if bytes > known.bytes => {
-                (known.shape, known.bytes, known.dtype) = (shape, bytes, dtype)
-            }
-            Some(_) => {}
-            None => {
-                let text: usize = info.fields().iter().map(|(_, text)| text.len()).sum();
-                budget.take(BYTES_PER_BUFFER + COPIES_OF_TEXT * text, 0).then_some(())?;
-                self.by_address.insert(address, Buffer { info: info.clone(), shape, bytes, dtype });
-            }
+        if !self.by_address.contains_key(&address) {
+            let text: usize = info.fields().iter().map(|(_, text)| text.len()).sum();
+            budget.take(BYTES_PER_BUFFER + COPIES_OF_TEXT * text, 0).then_some(())?;
+        }
+        let new = || Buffer { info: info.clone(), shape: shape.clone(), bytes, dtype, covered: 0 };
+        let known = self.by_address.entry(address).or_insert_with(new);
+        known.info.holding.join(&info.holding);
+        if bytes > known.bytes {
+            (known.shape, known.bytes, known.dtype) = (shape, bytes, dtype);
+        }
+        // A view keeps its base alive, but the base has no holder of its own.
+        if info.holding.holder.is_some()
+            && let Some(offset) = ask(&self.request.offset).and_then(|it| it.integer())
+            && budget.take(BYTES_PER_VIEW, 0)
+            && self.views.insert([address, offset, bytes])
+        {
+            known.covered = known.covered.saturating_add(bytes);
         }
         Some(())
     }
@@ -162,18 +196,26 @@ impl<'a> BufferTable<'a> {
     }
 
     /// Appends the rows as JSON to the request's `results`, and then the dtypes that they number.
-    pub fn write_results(self) {
+    /// Only a scan that has met all views can tell how much of a buffer they cover.
+    pub fn write_results(self, has_all_views: bool) {
         let mut json = String::from("[");
         let aliases = self.aliases.iter().map(|(address, buffer)| (address, buffer));
-        for (address, Buffer { info, shape, bytes, dtype }) in self.by_address.iter().chain(aliases)
+        for (address, Buffer { info, shape, bytes, dtype, covered }) in
+            self.by_address.iter().chain(aliases)
         {
             let comma = if json.len() > 1 { "," } else { "" };
             let _ =
                 write!(json, r#"{comma}{{"address":{address},"shape":{shape:?},"dtype":{dtype}"#);
+            let _ = write!(json, r#","bytes":{bytes}"#);
             if let Some(scope) = info.scope {
-                let _ = write!(json, r#","scope":{scope},"bytes":{bytes}"#);
+                let _ = write!(json, r#","scope":{scope}"#);
             }
-            for (field, text) in info.fields().into_iter().filter(|(_, text)| !text.is_empty()) {
+            if has_all_views && *covered > 0 {
+                let _ = write!(json, r#","covered":{covered}"#);
+            }
+            let release = info.holding.release();
+            let fields = info.fields().into_iter().chain([("release", release.as_str())]);
+            for (field, text) in fields.filter(|(_, text)| !text.is_empty()) {
                 let _ = write!(json, r#","{field}":"#);
                 write_string(&mut json, text);
             }

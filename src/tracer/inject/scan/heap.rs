@@ -3,6 +3,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::budget::ScanBudget;
+use super::holders::Holding;
+use super::request::ScanRequest;
 use crate::cpython::{PyRef, PyType, api};
 use crate::keys::GOLDEN_RATIO;
 use crate::system::read_field;
@@ -17,8 +19,8 @@ const GC_FLAGS: usize = 3;
 const FIRST_ROUND: usize = 1 << 15;
 /// This covers an object's address, its count, its holder, and two slots in the index.
 const BYTES_PER_OBJECT: usize = 24;
-/// The owner of an array's cycle is sought at most this many references up.
-const LONGEST_CLIMB: usize = 8;
+/// An array's holder is sought at most this many references up.
+const LONGEST_CLIMB: usize = 32;
 const NOWHERE: u32 = u32::MAX;
 
 /// The heads of the circular lists of Python's garbage collector, the youngest first, and then
@@ -134,72 +136,105 @@ impl GcSubset {
         Some(())
     }
 
-    /// Returns, for each piece of garbage, the index of another that refers to it.
-    fn holders(&mut self, budget: &mut ScanBudget) -> Option<Vec<u32>> {
-        let mut holders = vec![NOWHERE; self.objects.len()];
+    /// Returns, for each object, the index of another that refers to it. That of a live object is
+    /// alive too.
+    fn referrers(&mut self, budget: &mut ScanBudget) -> Option<Vec<u32>> {
+        let mut referrers = vec![NOWHERE; self.objects.len()];
         for position in 0..self.objects.len() {
-            if self.outside[position] == 0 {
-                self.referents(position, budget, |_, held| holders[held] = position as u32)?;
-            }
+            let is_garbage = self.outside[position] == 0;
+            self.referents(position, budget, |count, held| {
+                if is_garbage == (*count == 0) && held != position {
+                    referrers[held] = position as u32;
+                }
+            })?;
         }
-        Some(holders)
+        Some(referrers)
     }
 
-    /// Names the nearest holder that a programmer would recognise.
-    fn describe_cycle(&self, position: usize, holders: &[u32]) -> String {
+    /// Names the nearest referrer that a programmer would recognise. For a model's tensor, that is
+    /// whatever has the model, or else the model itself.
+    fn describe(&self, position: usize, referrers: &[u32], request: &ScanRequest) -> Holding {
         let above =
-            |&it: &usize| Some(holders[it]).filter(|&it| it != NOWHERE).map(|it| it as usize);
+            |&it: &usize| Some(referrers[it]).filter(|&it| it != NOWHERE).map(|it| it as usize);
         let climb = std::iter::successors(above(&position), above).take(LONGEST_CLIMB);
+        let mut nearest = None;
         // SAFETY: the GIL is held, and nothing is freed while a subset exists.
-        let mut holders = climb.filter_map(|it| unsafe { PyRef::at(self.objects[it]) });
-        let through = holders.find_map(|holder| {
-            if holder.is_a(api().PyFunction_Type) {
-                return Some(format!(
-                    " through the function {}",
-                    holder.attribute(c"__qualname__")?.text()?
-                ));
+        for referrer in climb.filter_map(|it| unsafe { PyRef::at(self.objects[it]) }) {
+            let known = recognise(&referrer, request);
+            let is_model = request.torch.is_some_and(|it| referrer.class().extends(it.module));
+            let is_final = known.is_some() && !is_model;
+            nearest = known.or(nearest);
+            if is_final {
+                break;
             }
-            Some(format!(" through an object of class {}", holder.class().class_name()?))
-        });
-        format!("a reference cycle{}", through.unwrap_or_default())
+        }
+        if self.outside[position] == 0 {
+            let through = nearest.map(|(_, it)| format!(" through {it}")).unwrap_or_default();
+            return Holding::unnamed("garbage", format!("a reference cycle{through}"));
+        }
+        nearest.map(|(kind, phrase)| Holding::unnamed(kind, phrase)).unwrap_or_default()
     }
 }
 
-/// Describes the reference cycle that holds each array which a collection would free. The scan must
-/// hold no other reference to the arrays, or to what holds them.
-pub fn find_cycles(
-    heap: GcLists,
+/// Returns the kind of holder that an object is and a phrase for it, unless it is as common as a
+/// list or a cell.
+fn recognise(object: &PyRef, request: &ScanRequest) -> Option<(&'static str, String)> {
+    let (class, types) = (object.class(), &request.types);
+    let name = |key| Some(object.instance_dict()?.get(key)?.text()?.to_owned());
+    Some(if class.0 == api().PyFunction_Type {
+        ("closure", format!("the function {}", object.attribute(c"__qualname__")?.text()?))
+    } else if class == types.cache {
+        ("cache", format!("the `lru_cache` of `{}`", name(c"__name__")?))
+    } else if class == types.traceback {
+        ("traceback", "the traceback of an exception".into())
+    } else if class.extends(types.module) {
+        ("variable", format!("a global of the module `{}`", name(c"__name__")?))
+    } else if object.is_a(api().PyType_Type) {
+        ("variable", format!("the class {}", PyType(object.id()).class_name()?))
+    } else if class.is_on_heap() || !object.is_a(api().PyDict_Type) {
+        ("variable", format!("an object of class {}", class.class_name()?))
+    } else {
+        return None;
+    })
+}
+
+/// Describes what holds each array that no variable leads to: a reference cycle if a collection
+/// would free it, and otherwise its nearest referrer. The scan must hold no other reference to the
+/// arrays, or to what holds them.
+pub fn find_holders(
+    request: &ScanRequest,
     arrays: &[PyRef],
     budget: &mut ScanBudget,
-) -> Vec<Option<String>> {
-    let mut cycles = vec![None; arrays.len()];
+) -> Vec<Holding> {
+    let mut holdings = vec![Holding::default(); arrays.len()];
     let mut wanted = FIRST_ROUND;
-    while cycles.contains(&None) {
+    while !holdings.iter().all(Holding::is_garbage) {
         let room = budget.bytes_left() / BYTES_PER_OBJECT;
         let mut objects = Vec::with_capacity(wanted.min(room));
         // SAFETY: the hook has checked the heads. The GIL is held, the collector is off, and
         // nothing here frees an object.
-        let mut newest = unsafe { heap.objects().filter(|&it| reference_count(it) != 0) };
+        let mut newest = unsafe { request.heap.objects().filter(|&it| reference_count(it) != 0) };
         objects.extend(
             newest.by_ref().take(wanted.min(room)).take_while(|_| budget.has_time_for_step()),
         );
         let is_whole = newest.next().is_none();
         let Some(mut subset) = GcSubset::new(objects, budget) else { break };
-        let Some(holders) = subset.mark(arrays, budget).and_then(|()| subset.holders(budget))
+        let Some(referrers) = subset.mark(arrays, budget).and_then(|()| subset.referrers(budget))
         else {
             break;
         };
-        for (array, cycle) in
-            arrays.iter().zip(&mut cycles).take_while(|_| budget.has_time_for_step())
+        for (array, holding) in
+            arrays.iter().zip(&mut holdings).take_while(|_| budget.has_time_for_step())
         {
-            let garbage = subset.position_of(array.id()).filter(|&it| subset.outside[it] == 0);
-            *cycle = garbage.map(|position| subset.describe_cycle(position, &holders));
+            if let Some(position) = subset.position_of(array.id()) {
+                *holding = subset.describe(position, &referrers, request);
+            }
         }
         if is_whole || wanted >= room {
-            budget.was_exceeded |= !is_whole && cycles.contains(&None);
+            budget.was_exceeded |= !is_whole && !holdings.iter().all(Holding::is_garbage);
             break;
         }
         wanted *= 4;
     }
-    cycles
+    holdings
 }

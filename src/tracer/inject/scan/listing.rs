@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
+use super::PausedCollector;
 use super::budget::ScanBudget;
 use super::buffers::{ArrayInfo, BufferTable};
 use super::found::FoundObjects;
+use super::holders::Holding;
 use super::request::ScanRequest;
-use super::torch::TorchOwners;
-use super::{PausedCollector, variables};
+use super::torch::{ModelWalk, TorchOwners};
+use super::variables::VariableSearch;
 
 // The program's next step waits for the GIL, so these are short.
 const SEARCH_ENDS: Duration = Duration::from_millis(100);
@@ -19,18 +21,25 @@ const LISTING_ENDS: Duration = Duration::from_millis(250);
 pub fn list_variables(request: &ScanRequest, with_autograd: bool) -> bool {
     let _paused = PausedCollector::new(&request.collector);
     let (mut budget, mut buffers) = (ScanBudget::new(), BufferTable::new(request));
-    budget.allow_until(SEARCH_ENDS);
-    let found = variables::search(request, &mut FoundObjects::default(), &mut budget);
+    let found = VariableSearch::new(request, &mut FoundObjects::default(), &mut budget)
+        .of_requested_scopes(SEARCH_ENDS);
     budget.allow_until(LISTING_ENDS);
     let mut owners = request.torch.map(TorchOwners::new);
     if let Some(owners) = &mut owners {
-        owners.with_gradients = with_autograd;
+        owners.with_autograd = with_autograd;
         // A model belongs to the outermost scope that has it, and not to each layer's `self`.
         let mut modules: Vec<_> = found.modules().collect();
         modules.sort_by_key(|module| module.scope());
         for module in modules {
             owners.scope = Some(module.scope());
-            owners.add_module(module.object(), &mut vec![module.path()], &mut buffers, &mut budget);
+            let mut walk = ModelWalk { path: vec![module.path()], holding_of: &mut |_| None };
+            owners.add_module(
+                module.object(),
+                &Holding::default(),
+                &mut walk,
+                &mut buffers,
+                &mut budget,
+            );
         }
     }
     let info =
@@ -50,11 +59,11 @@ pub fn list_variables(request: &ScanRequest, with_autograd: bool) -> bool {
     if let Some(owners) = owners.as_mut().filter(|_| with_autograd) {
         for array in on_device {
             if budget.has_time() && owners.has_unseen_graph(array.object()) {
-                let saved = info(array.path() + ".grad_fn", array.scope(), "activation");
-                owners.add_graph(array.object(), &saved, &mut buffers, &mut budget);
+                let saved = || info(array.path() + ".grad_fn", array.scope(), "activation");
+                owners.add_graph(array.object(), saved, &mut buffers, &mut budget);
             }
         }
     }
-    buffers.write_results();
+    buffers.write_results(false);
     !budget.was_exceeded
 }

@@ -8,8 +8,13 @@ mod budget;
 mod buffers;
 mod found;
 mod heap;
+mod holders;
 mod listing;
+mod paths;
+mod references;
 mod request;
+mod roots;
+mod routine;
 mod torch;
 mod variables;
 
@@ -19,18 +24,30 @@ use self::budget::ScanBudget;
 use self::buffers::{ArrayInfo, BufferTable};
 use self::found::FoundObjects;
 pub use self::heap::GcLists;
+use self::holders::{HolderIndex, Holding};
 pub use self::listing::list_variables;
 pub use self::request::ScanRequest;
+use self::roots::RunningCalls;
+pub use self::routine::{request_soon, set_functions as set_routine_functions};
 use self::torch::TorchOwners;
+use self::variables::VariableSearch;
 use super::cpython::PyRef;
 
 // Each phase must end this long after the start. Time that one leaves goes to the next.
 const WALK_ENDS: Duration = Duration::from_millis(80);
-const SEARCH_ENDS: Duration = Duration::from_millis(130);
-const NAMING_ENDS: Duration = Duration::from_millis(210);
+const FULL_NAMING: NamingEnds = NamingEnds { rounds: [120, 140, 145], arrays: 210 };
 const SORTING_ENDS: Duration = Duration::from_millis(240);
 const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
+
+const ROUTINE_NAMING: NamingEnds = NamingEnds { rounds: [6, 8, 9], arrays: 20 };
+
+/// When each round of the search, and then the naming of the arrays, must end. They are in
+/// milliseconds after the start of a scan.
+struct NamingEnds {
+    rounds: [u64; 3],
+    arrays: u64,
+}
 
 /// The state of one scan of the Python heap: its request, its budget and the GPU buffers that it
 /// has found.
@@ -41,68 +58,86 @@ struct ScanState<'a> {
     owners: Option<TorchOwners<'a>>,
 }
 
-impl ScanState<'_> {
-    /// Adds an array, and with `of_graph` what its autograd graph has saved.
-    fn add(&mut self, array: &PyRef, info: &ArrayInfo, of_graph: &ArrayInfo) {
-        if self.buffers.add(array, || info.clone(), &mut self.budget)
-            && let Some(owners) = &mut self.owners
-        {
-            owners.add_graph(array, of_graph, &mut self.buffers, &mut self.budget);
+impl<'a> ScanState<'a> {
+    fn new(request: &'a ScanRequest) -> Self {
+        let owners = request.torch.map(TorchOwners::new);
+        Self { request, budget: ScanBudget::new(), buffers: BufferTable::new(request), owners }
+    }
+
+    fn add_graph(&mut self, array: &PyRef, holding: impl FnOnce() -> Holding) {
+        if let Some(owners) = self.owners.as_mut().filter(|it| it.with_autograd) {
+            let info = || ArrayInfo { holding: holding(), ..ArrayInfo::default() };
+            owners.add_graph(array, info, &mut self.buffers, &mut self.budget);
         }
     }
 
-    /// Names what models, optimizers and variables hold. Returns every array that the walk met.
-    fn add_named(&mut self) -> Vec<PyRef> {
-        self.budget.allow_until(WALK_ENDS);
-        let mut found = FoundObjects::in_heap(self.request, &mut self.budget);
-        self.budget.allow_until(SEARCH_ENDS);
-        let variables = variables::search(self.request, &mut found, &mut self.budget);
-        self.budget.allow_until(NAMING_ENDS);
+    /// Names what models, optimizers and variables hold, in that order, and then what their autograd
+    /// graphs have saved.
+    fn add_named(&mut self, found: &mut FoundObjects, calls: RunningCalls, ends: NamingEnds) {
+        let search = VariableSearch::new(self.request, found, &mut self.budget);
+        let paths = search.of_all_holders(calls, ends.rounds.map(Duration::from_millis));
+        self.budget.allow_until(Duration::from_millis(ends.arrays));
+        let mut holders = HolderIndex::new(&paths, &mut self.budget);
+        let (buffers, budget) = (&mut self.buffers, &mut self.budget);
         if let Some(owners) = &mut self.owners {
-            owners.add_models(&found.modules, &mut self.buffers, &mut self.budget);
+            let mut holding_of = |module: &PyRef| holders.of_object(module.id());
+            owners.add_models(&found.modules, &mut holding_of, buffers, budget);
             for optimizer in &found.optimizers {
-                owners.add_optimizer(optimizer, &mut self.buffers, &mut self.budget);
+                owners.add_optimizer(optimizer, buffers, budget);
             }
         }
-        for found in variables.arrays() {
+        let mut on_device = Vec::new();
+        for array in paths.arrays() {
+            if !budget.has_time() {
+                break;
+            }
+            let info = || ArrayInfo {
+                name: array.path(),
+                holding: holders.of_node(array.node),
+                ..ArrayInfo::default()
+            };
+            on_device.extend(buffers.add(array.object(), info, budget).then_some(array));
+        }
+        for array in on_device {
             if !self.budget.has_time() {
                 break;
             }
-            let (array, name) = (found.object(), found.path());
-            // A container is what can pile arrays up.
-            let (holder, index) = name.split_once('[').unwrap_or((&name, ""));
-            let held = if index.is_empty() { String::new() } else { format!("`{holder}`") };
-            let of_graph = ArrayInfo {
-                held: format!("the autograd graph of `{holder}`"),
-                ..ArrayInfo::default()
-            };
-            self.add(array, &ArrayInfo { name, held, ..ArrayInfo::default() }, &of_graph);
+            self.add_graph(array.object(), || holders.of_node(array.node).of_graph());
         }
-        found.arrays
     }
 
-    /// Adds the arrays that no name leads to. Garbage comes last, since it may share its buffer.
+    /// Adds the arrays that no variable leads to. Garbage comes last, since it may share its buffer.
     fn add_unnamed(&mut self, mut arrays: Vec<PyRef>) {
         self.budget.allow_until(SORTING_ENDS);
         arrays.retain(|array| {
             let address = self.budget.has_time().then(|| self.buffers.address_of(array)).flatten();
             let has_graph = || self.owners.as_ref().is_some_and(|it| it.has_unseen_graph(array));
-            address.is_some_and(|it| self.buffers.info_at(it).is_none() || has_graph())
+            let is_held = |info: &ArrayInfo| info.holding.holder.is_some();
+            address.is_some_and(|it| !self.buffers.info_at(it).is_some_and(is_held) || has_graph())
         });
         self.budget.allow_until(CYCLES_END);
-        let cycles = heap::find_cycles(self.request.heap, &arrays, &mut self.budget);
+        let holdings = heap::find_holders(self.request, &arrays, &mut self.budget);
         self.budget.allow_until(SCAN_ENDS);
-        let mut arrays: Vec<_> = arrays.into_iter().zip(cycles).collect();
-        arrays.sort_by_key(|(_, cycle)| cycle.is_some());
-        let of_live_graph = ArrayInfo { held: "an autograd graph".into(), ..ArrayInfo::default() };
-        for (array, cycle) in arrays {
+        let mut arrays: Vec<_> = arrays.into_iter().zip(holdings).collect();
+        arrays.sort_by_key(|(_, holding)| holding.is_garbage());
+        let of_live_graph = Holding::unnamed("graph", "an autograd graph".into());
+        for (array, holding) in arrays {
             if !self.budget.has_time() {
                 break;
             }
-            let is_garbage = cycle.is_some();
-            let info = ArrayInfo { garbage: cycle.unwrap_or_default(), ..ArrayInfo::default() };
-            self.add(&array, &info, if is_garbage { &info } else { &of_live_graph });
+            let info = || ArrayInfo { holding: holding.clone(), ..ArrayInfo::default() };
+            if self.buffers.add(&array, info, &mut self.budget) {
+                let known = || holding.holder.as_ref().map(|_| holding.of_graph());
+                self.add_graph(&array, || known().unwrap_or_else(|| of_live_graph.clone()));
+            }
         }
+    }
+
+    /// Hands the results to the hook, and returns whether the scan ran to its end.
+    fn finish(self) -> bool {
+        let is_complete = !self.budget.was_exceeded;
+        self.buffers.write_results(is_complete);
+        is_complete
     }
 }
 
@@ -124,18 +159,28 @@ impl Drop for PausedCollector<'_> {
     }
 }
 
-/// Returns whether the scan ran to its end within its budget.
+/// Scans the whole heap. Returns whether the scan ran to its end within its budget.
 pub fn run(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
-    let owners = request.torch.map(TorchOwners::new);
-    let mut scan = ScanState {
-        request,
-        budget: ScanBudget::new(),
-        buffers: BufferTable::new(request),
-        owners,
-    };
-    let arrays = scan.add_named();
+    let mut scan = ScanState::new(request);
+    scan.budget.allow_until(WALK_ENDS);
+    let mut found = FoundObjects::in_heap(request, &mut scan.budget);
+    scan.add_named(&mut found, RunningCalls::find(request), FULL_NAMING);
+    // Garbage can be told only once the scan has dropped the modules and optimizers.
+    let arrays = std::mem::take(&mut found.arrays);
+    drop(found);
     scan.add_unnamed(arrays);
-    scan.buffers.write_results();
-    !scan.budget.was_exceeded
+    scan.finish()
+}
+
+/// Names only what the program's scopes lead to. Returns whether that ran to its end.
+pub fn run_routine(request: &ScanRequest) -> bool {
+    let _paused = PausedCollector::new(&request.collector);
+    let mut scan = ScanState::new(request);
+    let calls = RunningCalls::find(request);
+    if let Some(owners) = &mut scan.owners {
+        owners.with_autograd = !calls.may_change_graphs;
+    }
+    scan.add_named(&mut FoundObjects::default(), calls, ROUTINE_NAMING);
+    scan.finish()
 }

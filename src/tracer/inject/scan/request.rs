@@ -2,6 +2,7 @@
 
 use super::heap::GcLists;
 use crate::cpython::{PyRef, PyType};
+use crate::python::{self, PyFrame};
 
 /// Says what a heap scan is to look for, and where. `HeapScanner.request` in the hook's scan.py
 /// fills it in, and keeps every object alive. A getter is `None` where a framework has no such
@@ -11,13 +12,23 @@ pub struct ScanRequest {
     pub heap: GcLists,
     /// These are `gc.isenabled`, `gc.disable` and `gc.enable`.
     pub collector: [PyRef; 3],
-    /// This is a list of the program's scopes, the outermost first.
+    /// This lists the scopes of ordinary variables, the outermost first. Each is a dictionary, the
+    /// frame of an ended call, or a running call: its code, the number of calls of the same code
+    /// that lie further in, and the address of its thread's state.
     pub scopes: PyRef,
+    /// This is a list of the hook's `HolderScope`s.
+    pub holders: PyRef,
+    /// The search does not enter the objects in this list.
+    pub ignored: PyRef,
+    /// A global that has its name and its value in this dictionary is IPython's, not the user's.
+    pub hidden: PyRef,
+    /// This is the folder of Python's own modules.
+    pub standard_library: PyRef,
+    /// This is true if the frames of other threads may be read.
+    pub reads_threads: PyRef,
     /// `BufferTable::write_results` appends to this list.
     pub results: PyRef,
-    /// The scan does not enter instances of these types, which lead to nothing of interest or to
-    /// the whole interpreter.
-    pub skipped_types: [PyType; 6],
+    pub types: PythonTypes,
     /// These are `deque`, `set` and `frozenset`.
     pub collections: [PyType; 3],
     /// This is the base class of the framework's arrays.
@@ -36,6 +47,29 @@ pub struct ScanRequest {
     /// array is asked for its address only if every such chain gives the key's value.
     pub conditions: PyRef,
     pub torch: Option<&'static TorchClasses>,
+}
+
+impl ScanRequest {
+    /// Returns the frame of a frame object, if this Python's frames can be read. It is valid until
+    /// the scan ends, provided that the object is kept so long.
+    pub fn frame_in(&self, object: &PyRef) -> Option<PyFrame> {
+        let python = python::running().filter(|_| object.class() == self.types.frame)?;
+        // SAFETY: the object was just seen to be a frame, and the scan holds the GIL.
+        Some(unsafe { python.frame_in(object.id()) })
+    }
+}
+
+/// The built-in types that a heap scan treats apart, as in the hook's `PYTHON_TYPES`.
+#[repr(C)]
+pub struct PythonTypes {
+    pub module: PyType,
+    pub code: PyType,
+    pub method: PyType,
+    pub builtin: PyType,
+    /// This is the type of a function that `functools.lru_cache` has wrapped.
+    pub cache: PyType,
+    pub traceback: PyType,
+    pub frame: PyType,
 }
 
 /// The PyTorch classes and getters with which a heap scan follows modules, optimizers and autograd

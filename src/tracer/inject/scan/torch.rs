@@ -5,6 +5,7 @@ use std::ffi::CStr;
 
 use super::budget::ScanBudget;
 use super::buffers::{ArrayInfo, BufferTable};
+use super::holders::Holding;
 use super::request::TorchClasses;
 use crate::cpython::{PyRef, PyType};
 
@@ -13,11 +14,27 @@ const DEEPEST_MODEL: usize = 64;
 /// The raw form runs no unpacking hook, which under checkpointing would compute again.
 const SAVED: &str = "_raw_saved_";
 /// This covers a node's Python object, and its slots in the table and on the stack.
-const BYTES_PER_NODE: usize = 160;
+const BYTES_PER_NODE: usize = 320;
 
 /// Returns the entries of a dictionary that is one of an object's own attributes.
 fn entries_of(owner: &PyRef, name: &CStr) -> impl Iterator<Item = (PyRef, PyRef)> + use<> {
     owner.instance_dict().and_then(|it| it.get(name)).into_iter().flat_map(PyRef::entries)
+}
+
+/// A walk through a model's modules.
+pub struct ModelWalk<'a> {
+    /// These are the names of the modules that lead to the current one.
+    pub path: Vec<String>,
+    pub holding_of: &'a mut dyn FnMut(&PyRef) -> Option<Holding>,
+}
+
+/// An autograd node that has been read.
+struct GraphNode {
+    /// The node's Python object is kept alive, so that its id is not used again.
+    _object: PyRef,
+    saved_addresses: Vec<i64>,
+    next: Vec<PyRef>,
+    holding: Holding,
 }
 
 /// Names tensors after the modules, optimizers and autograd graphs that own them, and visits each
@@ -25,14 +42,13 @@ fn entries_of(owner: &PyRef, name: &CStr) -> impl Iterator<Item = (PyRef, PyRef)
 pub struct TorchOwners<'a> {
     torch: &'a TorchClasses,
     seen_modules: HashSet<usize>,
-    /// The visited autograd nodes are kept alive here, so that their ids are not used again.
-    nodes: HashMap<usize, PyRef>,
+    nodes: HashMap<usize, GraphNode>,
     saved_names: HashMap<PyType, Vec<PyRef>>,
     /// This is the `scope` of the names that are added next.
     pub scope: Option<usize>,
-    /// A paused backward pass can be in the middle of freeing a gradient, which must then not be
-    /// read.
-    pub with_gradients: bool,
+    /// A backward pass can be in the middle of freeing a gradient or a saved tensor, which must then
+    /// not be read.
+    pub with_autograd: bool,
 }
 
 impl<'a> TorchOwners<'a> {
@@ -43,25 +59,29 @@ impl<'a> TorchOwners<'a> {
             nodes: HashMap::new(),
             saved_names: HashMap::new(),
             scope: None,
-            with_gradients: true,
+            with_autograd: true,
         }
     }
 
     /// Names a module's tensors as `named_parameters` would, without calling that, since a subclass
-    /// can override it.
+    /// can override it. The holder of the outermost module that has one is their main holder.
     pub fn add_module(
         &mut self,
         module: &PyRef,
-        path: &mut Vec<String>,
+        outer: &Holding,
+        walk: &mut ModelWalk,
         buffers: &mut BufferTable,
         budget: &mut ScanBudget,
     ) {
-        if path.len() > DEEPEST_MODEL
+        if walk.path.len() > DEEPEST_MODEL
             || !self.seen_modules.insert(module.id())
             || !budget.has_time()
         {
             return;
         }
+        let mut holding = outer.clone();
+        holding.join(&(walk.holding_of)(module).unwrap_or_default());
+        let path = &walk.path;
         let info = |name: &PyRef, ending: &str, role| {
             let own = [name.text().unwrap_or("?").to_owned() + ending];
             let owner =
@@ -71,14 +91,14 @@ impl<'a> TorchOwners<'a> {
                 module: owner.unwrap_or_default(),
                 role,
                 scope: self.scope,
-                ..ArrayInfo::default()
+                holding: holding.clone(),
             }
         };
         for (name, weight) in entries_of(module, c"_parameters") {
             let ask = |getter: &PyRef| getter.call(Some(&weight));
             if budget.has_time()
                 && buffers.add(&weight, || info(&name, "", "parameter"), budget)
-                && self.with_gradients
+                && self.with_autograd
                 && ask(&self.torch.is_leaf).and_then(|it| it.integer()) == Some(1)
                 && let Some(gradient) = ask(&self.torch.grad)
             {
@@ -89,9 +109,9 @@ impl<'a> TorchOwners<'a> {
             buffers.add(&buffer, || info(&name, "", ""), budget);
         }
         for (name, child) in entries_of(module, c"_modules") {
-            path.push(name.text().unwrap_or("?").into());
-            self.add_module(&child, path, buffers, budget);
-            path.pop();
+            walk.path.push(name.text().unwrap_or("?").into());
+            self.add_module(&child, &holding, walk, buffers, budget);
+            walk.path.pop();
         }
     }
 
@@ -99,14 +119,16 @@ impl<'a> TorchOwners<'a> {
     pub fn add_models(
         &mut self,
         modules: &[PyRef],
+        holding_of: &mut dyn FnMut(&PyRef) -> Option<Holding>,
         buffers: &mut BufferTable,
         budget: &mut ScanBudget,
     ) {
         let in_time = modules.iter().take_while(|_| budget.has_time_for_step());
         let parts: HashSet<_> =
             in_time.flat_map(|it| entries_of(it, c"_modules")).map(|(_, part)| part.id()).collect();
+        let mut walk = ModelWalk { path: Vec::new(), holding_of };
         for model in modules.iter().rev().filter(|module| !parts.contains(&module.id())) {
-            self.add_module(model, &mut Vec::new(), buffers, budget);
+            self.add_module(model, &Holding::default(), &mut walk, buffers, budget);
         }
     }
 
@@ -161,27 +183,41 @@ impl<'a> TorchOwners<'a> {
         saved.filter_map(|variable| variable.attribute(c"data")).collect()
     }
 
+    /// Adds what a tensor's graph has saved. Where graphs meet, the first one's `info` stays, and the
+    /// shared tensors gain the holders of the others.
     pub fn add_graph(
         &mut self,
         tensor: &PyRef,
-        info: &ArrayInfo,
+        info: impl FnOnce() -> ArrayInfo,
         buffers: &mut BufferTable,
         budget: &mut ScanBudget,
     ) {
-        let mut waiting = Vec::from_iter(self.node_of(tensor));
-        while let Some(node) = waiting.pop() {
-            if self.nodes.contains_key(&node.id()) {
+        let Some(first) = self.node_of(tensor) else { return };
+        let (info, mut waiting) = (info(), vec![first]);
+        while let Some(node) = waiting.pop().filter(|_| budget.has_time()) {
+            if let Some(known) = self.nodes.get_mut(&node.id()) {
+                if known.holding.join(&info.holding) {
+                    known.saved_addresses.iter().for_each(|&it| buffers.join(it, &info.holding));
+                    waiting.extend(known.next.iter().cloned());
+                }
                 continue;
             }
-            if !budget.has_time() || !budget.take(BYTES_PER_NODE, 0) {
+            if !budget.take(BYTES_PER_NODE, 0) {
                 return;
             }
+            let mut saved_addresses = Vec::new();
             for saved in self.saved_by(&node) {
-                buffers.add(&saved, || info.clone(), budget);
+                let Some(address) = buffers.address_of(&saved) else { continue };
+                buffers.add_at(address, &saved, &info, budget);
+                saved_addresses.push(address);
             }
             let edges = node.attribute(c"next_functions").into_iter().flat_map(PyRef::items);
-            waiting.extend(edges.filter_map(|edge| edge.item(0)).filter(|it| !it.is_none()));
-            self.nodes.insert(node.id(), node);
+            let next: Vec<_> =
+                edges.filter_map(|it| it.item(0)).filter(|it| !it.is_none()).collect();
+            waiting.extend(next.iter().cloned());
+            let holding = info.holding.clone();
+            self.nodes
+                .insert(node.id(), GraphNode { _object: node, saved_addresses, next, holding });
         }
     }
 }

@@ -1,301 +1,310 @@
 //! Follows the program's variables to the arrays that they hold, the shortest paths first.
+//!
+//! The search has three rounds, and the first to reach an object names it: ordinary variables, then
+//! indirect holders such as caches and tracebacks, and then the locals of the libraries' calls.
 
-use std::collections::{HashSet, VecDeque};
-use std::ops::ControlFlow::{Break, Continue};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
 
 use super::budget::ScanBudget;
 use super::found::FoundObjects;
+use super::paths::{Anchor, Edge, PathNode, PathStep, VariablePaths};
+use super::references::{ObjectKind, visit_references};
 use super::request::ScanRequest;
-use crate::cpython::{self, PyRef, PyType, api};
-use crate::python;
+use super::roots::{RunningCalls, Scope};
+use crate::cpython::{PyRef, PyType, api};
 
-const DEEPEST_PATH: u8 = 8;
-/// A longer key of a dictionary is written as `...`.
-const LONGEST_KEY: usize = 28;
+/// A path may have eight ordinary steps. One from a module to its part counts an eighth as much.
+const STEP_DEPTH: u8 = 8;
+const DEEPEST_PATH: u8 = 8 * STEP_DEPTH;
 /// A container has so many items read at a turn, so that a data set does not crowd out a model.
 const ITEMS_PER_TURN: usize = 64;
-/// This covers a node, its slots in the set and the queue, and the `__dict__` that Python may
-/// create for it.
-const BYTES_PER_NODE: usize = 256;
+/// This covers a node, its slots in the table and the queue, its holders, and the `__dict__` that
+/// Python may create for it.
+const BYTES_PER_NODE: usize = 320;
+const BYTES_PER_EDGE: usize = 32;
+/// The locals of a test runner or a server lead to most of the heap, so their round is cut short.
+const MOST_LIBRARY_NODES: usize = 5_000;
 
-/// One step in the expression that reaches an array, such as `.weight` or `[0]`.
-enum PathStep {
-    Variable(PyRef),
-    Attribute(PyRef),
-    Key(PyRef),
-    Index(isize),
-    /// No expression selects it, as in a set or a generator.
-    Inside,
-}
-
-/// An object that the program's variables lead to, with the step that reaches it from its parent.
-struct PathNode {
-    parent: usize,
-    step: PathStep,
-    object: PyRef,
-    depth: u8,
-    scope: usize,
-}
-
-/// A Python container that the search from the program's variables has yet to finish reading, with
-/// the position at which to resume.
+/// An object that the search has yet to finish reading, with the position at which to resume.
 struct ContainerCursor {
     node: usize,
+    kind: ObjectKind,
     position: isize,
 }
 
-/// The tree of paths from the program's variables to the objects that they hold.
-pub struct VariablePaths {
-    nodes: Vec<PathNode>,
-    /// These are the indexes of the nodes that are arrays.
-    arrays: Vec<usize>,
-    /// These are the indexes of the nodes that are PyTorch modules.
-    modules: Vec<usize>,
-}
-
-impl VariablePaths {
-    fn path_of(&self, node: usize) -> String {
-        let PathNode { parent, step, .. } = &self.nodes[node];
-        let step = match step {
-            PathStep::Variable(name) => return name.text().unwrap_or("?").into(),
-            PathStep::Attribute(name) => format!(".{}", name.text().unwrap_or("?")),
-            PathStep::Index(index) => format!("[{index}]"),
-            PathStep::Inside => "[...]".into(),
-            PathStep::Key(key) => match (key.text(), key.integer()) {
-                (Some(text), _) if text.len() <= LONGEST_KEY => {
-                    format!("['{}']", text.replace('\\', r"\\").replace('\'', r"\'"))
-                }
-                (_, Some(number)) if key.class().0 == api().PyLong_Type => format!("[{number}]"),
-                _ => "[...]".into(),
-            },
-        };
-        self.path_of(*parent) + &step
-    }
-
-    fn found<'a>(&'a self, nodes: &'a [usize]) -> impl Iterator<Item = FoundPath<'a>> {
-        nodes.iter().map(move |&node| FoundPath { paths: self, node })
-    }
-
-    /// Returns each array, the shortest paths first. One that several variables name directly comes
-    /// once for each.
-    pub fn arrays(&self) -> impl Iterator<Item = FoundPath<'_>> {
-        self.found(&self.arrays)
-    }
-
-    pub fn modules(&self) -> impl Iterator<Item = FoundPath<'_>> {
-        self.found(&self.modules)
-    }
-}
-
-/// An object that the search has found, with the way to it.
-#[derive(Clone, Copy)]
-pub struct FoundPath<'a> {
-    paths: &'a VariablePaths,
-    node: usize,
-}
-
-impl<'a> FoundPath<'a> {
-    pub fn object(self) -> &'a PyRef {
-        &self.paths.nodes[self.node].object
-    }
-
-    /// Writes the expression that reaches the object.
-    pub fn path(self) -> String {
-        self.paths.path_of(self.node)
-    }
-
-    /// Returns the index of the scope whose variable the path starts with.
-    pub fn scope(self) -> usize {
-        self.paths.nodes[self.node].scope
-    }
-
-    pub fn is_variable(self) -> bool {
-        self.paths.nodes[self.node].depth == 0
-    }
-}
-
 /// The state of a breadth-first search from the program's variables.
-struct VariableSearch<'a> {
+pub struct VariableSearch<'a> {
     request: &'a ScanRequest,
     found: &'a mut FoundObjects,
     budget: &'a mut ScanBudget,
-    /// This many bytes of the budget are left for the later phases of the scan.
+    /// This many bytes of the budget are left for the later rounds and phases of the scan.
     reserve: usize,
     is_full: bool,
-    /// This is the index of the scope whose variables are being offered.
-    scope: usize,
-    variables: VariablePaths,
-    seen: HashSet<usize>,
+    /// A library's call holds what it was passed only until it returns, so it is no second holder.
+    is_in_libraries: bool,
+    paths: VariablePaths,
+    kinds: HashMap<PyType, ObjectKind>,
+    /// These are the addresses of the objects that the search does not enter.
+    ignored: HashSet<usize>,
+    running_frames: HashSet<usize>,
     first_turns: VecDeque<ContainerCursor>,
     later_turns: VecDeque<ContainerCursor>,
+    /// In the first round, indirect holders wait here.
+    deferred: Option<VecDeque<ContainerCursor>>,
 }
 
-impl VariableSearch<'_> {
-    fn offer(&mut self, parent: Option<usize>, step: PathStep, object: PyRef) {
+impl<'a> VariableSearch<'a> {
+    /// The search adds the modules and optimizers that it meets to `found`, since a walk of the heap
+    /// may have stopped short of them.
+    pub fn new(
+        request: &'a ScanRequest,
+        found: &'a mut FoundObjects,
+        budget: &'a mut ScanBudget,
+    ) -> Self {
+        let ignored = request.ignored.clone().items().chain(request.scopes.clone().items());
+        Self {
+            request,
+            found,
+            reserve: budget.bytes_left() / 3 * 2,
+            budget,
+            is_full: false,
+            is_in_libraries: false,
+            paths: VariablePaths::default(),
+            kinds: HashMap::new(),
+            ignored: ignored.map(|it| it.id()).collect(),
+            running_frames: HashSet::new(),
+            first_turns: VecDeque::new(),
+            later_turns: VecDeque::new(),
+            deferred: Some(VecDeque::new()),
+        }
+    }
+
+    /// Returns `None` for an object that can lead to no array.
+    fn kind_of(&mut self, object: &PyRef) -> Option<ObjectKind> {
         let class = object.class();
-        let is_array = class.extends(self.request.array);
-        let depth = parent.map_or(0, |parent| self.variables.nodes[parent].depth + 1);
-        let leads_on = depth < DEEPEST_PATH
-            && class.can_hold_objects()
-            && !self.request.skipped_types.iter().any(|&end| class.extends(end));
-        let is_alias = is_array && parent.is_none();
-        if !(is_array || leads_on) || (self.seen.contains(&object.id()) && !is_alias) {
-            return;
+        // Each of PyTorch's modules has a dozen empty dictionaries for hooks.
+        if !class.is_on_heap() && object.is_empty_dictionary() {
+            return None;
         }
-        self.is_full |= !self.budget.take(BYTES_PER_NODE, self.reserve);
-        if self.is_full {
-            return;
-        }
-        let node = self.variables.nodes.len();
-        if is_array {
-            self.variables.arrays.push(node);
+        let kind = *self.kinds.entry(class).or_insert_with(|| ObjectKind::of(class, self.request));
+        (kind != ObjectKind::Opaque && !self.ignored.contains(&object.id())).then_some(kind)
+    }
+
+    fn has_room(&mut self, bytes: usize) -> bool {
+        self.is_full |= !self.budget.take(bytes, self.reserve);
+        !self.is_full
+    }
+
+    fn is_self(&self, node: &PathNode) -> bool {
+        matches!(&node.step, PathStep::Variable(name) if name.text() == Some("self"))
+    }
+
+    /// Adds a reference to an object. One that was met before gets a further node only if that node
+    /// is itself a holder.
+    fn add(&mut self, node: PathNode, kind: ObjectKind) {
+        let index = self.paths.nodes.len();
+        let earlier = self.paths.by_object.get(&node.object.id()).copied();
+        if let Some(earlier) = earlier {
+            if self.is_in_libraries || self.is_self(&node) || !self.has_room(BYTES_PER_EDGE) {
+                return;
+            }
+            let needs_node = node.anchor.node() == index;
+            if needs_node && !self.has_room(BYTES_PER_NODE) {
+                return;
+            }
+            self.paths.other_edges.push((node.edge, earlier));
+            if !needs_node {
+                return;
+            }
+        } else if self.has_room(BYTES_PER_NODE) {
+            self.paths.by_object.insert(node.object.id(), index as u32);
         } else {
-            if self.request.torch.is_some_and(|torch| class.extends(torch.module)) {
-                self.variables.modules.push(node);
-            }
-            self.found.add_if_owner(self.request, &object);
-            self.first_turns.push_back(ContainerCursor { node, position: 0 });
-        }
-        self.seen.insert(object.id());
-        let scope = parent.map_or(self.scope, |parent| self.variables.nodes[parent].scope);
-        self.variables.nodes.push(PathNode {
-            parent: parent.unwrap_or(0),
-            step,
-            object,
-            depth,
-            scope,
-        });
-    }
-
-    /// A scope is a dictionary, or for a running function its code, the number of calls of the same
-    /// code that lie further in, each variable's place among its locals, and the address of its
-    /// thread's state, or 0 for this thread.
-    fn offer_scope(&mut self, scope: PyRef) {
-        let call = scope.item(0).zip(scope.item(1).and_then(|it| it.integer()));
-        let frame = call.and_then(|(code, skipped)| {
-            let python = python::running()?;
-            let thread = match scope.item(3)?.integer()? as usize {
-                0 => python.own_thread(),
-                // SAFETY: the scan holds the GIL.
-                wanted => unsafe { cpython::thread_states() }.find(|&it| it == wanted)?,
-            };
-            // SAFETY: the thread is this one, or a live one that the GIL holds up.
-            let frames = unsafe { python.frames_of(thread) };
-            frames.filter(|frame| frame.code() == code.id()).nth(skipped as usize)
-        });
-        // A function of another thread may have returned since the hook saw it.
-        if scope.length().is_some() && frame.is_none() {
             return;
         }
-        for (name, mut value) in scope.item(2).unwrap_or_else(|| scope.clone()).entries() {
-            if let Some(frame) = frame {
-                // SAFETY: the hook has the index from the frame's own code. The frame keeps the
-                // object alive, and the GIL is held.
-                let local =
-                    value.integer().and_then(|it| unsafe { PyRef::at(frame.local(it as usize)?) });
-                let Some(local) = local else { continue };
-                value = local;
+        if kind == ObjectKind::Array {
+            self.paths.arrays.push(index);
+        } else if earlier.is_none() {
+            if kind == ObjectKind::Module {
+                self.paths.modules.push(index);
             }
-            if !name.text().is_some_and(|name| name.starts_with("__")) {
-                self.offer(None, PathStep::Variable(name), value);
+            if matches!(kind, ObjectKind::Module | ObjectKind::Optimizer) {
+                self.found.add_if_owner(self.request, &node.object);
+            }
+            let deferred = self.deferred.as_mut().filter(|_| kind.is_indirect());
+            let turn = ContainerCursor { node: index, kind, position: 0 };
+            deferred.unwrap_or(&mut self.first_turns).push_back(turn);
+        }
+        self.paths.nodes.push(node);
+    }
+
+    /// Returns the holder of what a step leads to, if that is not the holder of its parent.
+    fn anchor_of(&self, from: &ContainerCursor, step: &PathStep, to: ObjectKind) -> Option<Anchor> {
+        let (parent, index) = (&self.paths.nodes[from.node], from.node as u32);
+        let is_plain = self.paths.scope_of(from.node).is_ordinary()
+            && matches!(
+                parent.anchor,
+                Anchor::Variable(_) | Anchor::Attribute(_) | Anchor::Container(_)
+            );
+        let is_first = is_plain && parent.is_exact && !parent.is_part;
+        let anchor = match step {
+            PathStep::Cached => Anchor::Cache(index),
+            PathStep::Local(_) if is_plain && from.kind == ObjectKind::Function => {
+                Anchor::Closure(index)
+            }
+            _ if is_plain
+                && (to == ObjectKind::Traceback || from.kind == ObjectKind::Traceback) =>
+            {
+                Anchor::Traceback(index)
+            }
+            PathStep::Attribute(_) if from.kind == ObjectKind::Class || self.is_self(parent) => {
+                is_first.then_some(Anchor::Attribute(self.paths.nodes.len() as u32))?
+            }
+            PathStep::Key(_) | PathStep::Index(_) | PathStep::Inside => {
+                let is_attribute = is_first && parent.root != index;
+                let is_container = from.kind.is_mutable_container(self.request);
+                (is_attribute && is_container).then_some(Anchor::Container(index))?
+            }
+            _ => return None,
+        };
+        Some(anchor)
+    }
+
+    fn offer(&mut self, from: &ContainerCursor, step: PathStep, object: PyRef) -> ControlFlow<()> {
+        if let Some(kind) = self.kind_of(&object) {
+            let parent = &self.paths.nodes[from.node];
+            let depth = match (from.kind, kind) {
+                (_, ObjectKind::Traceback | ObjectKind::Frame) | (ObjectKind::Cache, _) => 0,
+                (ObjectKind::Module, ObjectKind::Module) => parent.depth + 1,
+                _ => parent.depth + STEP_DEPTH,
+            };
+            if depth < DEEPEST_PATH || kind == ObjectKind::Array {
+                let anchor = self.anchor_of(from, &step, kind);
+                // A closure or a traceback goes only with whatever holds it.
+                let cut =
+                    anchor.filter(|it| !matches!(it, Anchor::Closure(_) | Anchor::Traceback(_)));
+                let node = PathNode {
+                    edge: Edge { parent: from.node as u32, cut },
+                    anchor: anchor.unwrap_or(parent.anchor),
+                    is_exact: parent.is_exact && step.is_exact(),
+                    is_part: parent.is_part
+                        || kind == ObjectKind::Optimizer
+                        || matches!(step, PathStep::Key(_) | PathStep::Index(_)),
+                    step,
+                    object,
+                    depth,
+                    ..*parent
+                };
+                self.add(node, kind);
             }
         }
+        if self.can_go_on() { Continue(()) } else { Break(()) }
     }
 
-    /// Offers all that the collector sees in an object. Only a deque's items have an index.
-    fn offer_members(&mut self, node: usize, container: &PyRef, base: PyType) {
-        let has_order = base.0 == self.request.collections[0].0;
-        let mut index = 0;
-        let each = |member| {
-            // SAFETY: the container keeps its members alive.
-            let member = unsafe { PyRef::at(member) };
-            if let Some(member) = member.filter(|it| it.id() != container.class().0) {
-                let step = if has_order { PathStep::Index(index) } else { PathStep::Inside };
-                self.offer(Some(node), step, member);
-                index += 1;
+    fn offer_scopes(&mut self, scopes: impl IntoIterator<Item = Scope>) {
+        let hidden = self.request.hidden.clone().entries();
+        let hidden: HashSet<_> =
+            hidden.map(|(name, value)| (name.text().map(String::from), value.id())).collect();
+        // One statement releases all of IPython's names for an object.
+        let mut in_history = HashSet::new();
+        for scope in scopes {
+            let (variables, is_exact) = (scope.variables(), scope.is_own);
+            let is_history = scope.texts.as_ref().is_some_and(|it| it.kind == "history");
+            let is_global = scope.function.is_empty() && scope.is_ordinary() && !hidden.is_empty();
+            self.paths.scopes.push(scope);
+            for (name, object) in variables {
+                let Some(kind) = self.kind_of(&object) else { continue };
+                if is_global && hidden.contains(&(name.text().map(String::from), object.id()))
+                    || is_history && !in_history.insert(object.id())
+                {
+                    continue;
+                }
+                let index = self.paths.nodes.len() as u32;
+                let node = PathNode {
+                    edge: Edge { parent: index, cut: Some(Anchor::Variable(index)) },
+                    step: PathStep::Variable(name),
+                    object,
+                    anchor: Anchor::Variable(index),
+                    root: index,
+                    scope: self.paths.scopes.len() as u32 - 1,
+                    is_exact,
+                    is_part: kind == ObjectKind::Optimizer,
+                    depth: 0,
+                };
+                self.add(node, kind);
             }
-            if self.can_go_on() { Continue(()) } else { Break(()) }
-        };
-        // SAFETY: the container is an instance of that type, and `offer` only reads.
-        unsafe { base.traverse(container.id(), each) };
-    }
-
-    fn offer_attributes(&mut self, node: usize, attributes: PyRef) {
-        for (name, value) in attributes.entries() {
             if !self.can_go_on() {
                 return;
             }
-            // PyTorch keeps a module's parts in a dictionary, but they are written as attributes.
-            if name.text() == Some("_modules") {
-                for (name, part) in value.entries() {
-                    self.offer(Some(node), PathStep::Attribute(name), part);
-                }
-            } else {
-                self.offer(Some(node), PathStep::Attribute(name), value);
-            }
         }
     }
 
-    fn take_turn(&mut self, ContainerCursor { node, mut position }: ContainerCursor) {
-        let object = self.variables.nodes[node].object.clone();
-        let length = object.length();
-        if length.is_none() && !object.is_a(api().PyDict_Type) {
-            let mut collections = self.request.collections.into_iter();
-            if let Some(base) = collections.find(|&base| object.class().extends(base)) {
-                self.offer_members(node, &object, base);
-            } else if let Some(attributes) = object.instance_dict() {
-                self.offer_attributes(node, attributes);
-            } else {
-                // This finds the values of `__slots__`, and the locals of a suspended generator.
-                self.offer_members(node, &object, object.class());
-            }
-            return;
+    fn take_turn(&mut self, mut turn: ContainerCursor) {
+        let (request, object) = (self.request, self.paths.nodes[turn.node].object.clone());
+        if turn.position == 0 {
+            let running = std::mem::take(&mut self.running_frames);
+            let mut offer = |step, referent| self.offer(&turn, step, referent);
+            visit_references(&object, turn.kind, request, &running, &mut offer);
+            self.running_frames = running;
         }
         for _ in 0..ITEMS_PER_TURN {
-            let part = if length.is_some() {
-                position += 1;
-                object.item(position - 1).map(|item| (PathStep::Index(position - 1), item))
+            if turn.kind == ObjectKind::Dictionary {
+                let Some((key, value)) = object.next_entry(&mut turn.position) else { return };
+                if key.class().0 != api().PyUnicode_Type {
+                    let _ = self.offer(&turn, PathStep::Inside, key.clone());
+                }
+                let _ = self.offer(&turn, PathStep::Key(key), value);
             } else {
-                object.next_entry(&mut position).map(|(key, value)| (PathStep::Key(key), value))
-            };
-            let Some((step, part)) = part else { return };
-            self.offer(Some(node), step, part);
+                let Some(item) = object.item(turn.position) else { return };
+                let _ = self.offer(&turn, PathStep::Index(turn.position), item);
+                turn.position += 1;
+            }
         }
-        self.later_turns.push_back(ContainerCursor { node, position });
+        self.later_turns.push_back(turn);
     }
 
     fn can_go_on(&mut self) -> bool {
         !self.is_full && self.budget.has_time_for_step()
     }
-}
 
-/// Adds the modules and optimizers that it meets to `found`, since a walk of the heap may have
-/// stopped short of them.
-pub fn search(
-    request: &ScanRequest,
-    found: &mut FoundObjects,
-    budget: &mut ScanBudget,
-) -> VariablePaths {
-    let mut search = VariableSearch {
-        request,
-        found,
-        reserve: budget.bytes_left() / 3 * 2,
-        budget,
-        is_full: false,
-        scope: 0,
-        variables: VariablePaths { nodes: Vec::new(), arrays: Vec::new(), modules: Vec::new() },
-        seen: HashSet::new(),
-        first_turns: VecDeque::new(),
-        later_turns: VecDeque::new(),
-    };
-    for scope in request.scopes.clone().items() {
-        search.offer_scope(scope);
-        search.scope += 1;
+    /// Searches from these scopes until so long after the scan began, and drops what is left to do.
+    fn run_round(&mut self, scopes: impl IntoIterator<Item = Scope>, ends: Duration) {
+        self.budget.allow_until(ends);
+        self.is_full = false;
+        self.offer_scopes(scopes);
+        while let Some(turn) = self.first_turns.pop_front().or_else(|| self.later_turns.pop_front())
+            && self.can_go_on()
+        {
+            self.take_turn(turn);
+        }
+        self.first_turns = self.deferred.take().unwrap_or_default();
+        self.later_turns.clear();
     }
-    while let Some(turn) = search.first_turns.pop_front().or_else(|| search.later_turns.pop_front())
-        && search.can_go_on()
-    {
-        search.take_turn(turn);
+
+    fn requested_scopes(&self) -> impl Iterator<Item = Scope> + use<'a> {
+        let request = self.request;
+        request.scopes.clone().items().map(move |scope| Scope::of_request(request, scope))
     }
-    search.variables
+
+    /// Follows only the ordinary variables of the request's scopes, whose indexes it keeps.
+    pub fn of_requested_scopes(mut self, ends: Duration) -> VariablePaths {
+        self.run_round(self.requested_scopes(), ends);
+        self.paths
+    }
+
+    /// Runs all three rounds, each until its time in `ends`.
+    pub fn of_all_holders(mut self, calls: RunningCalls, ends: [Duration; 3]) -> VariablePaths {
+        self.running_frames = calls.frames;
+        self.run_round(self.requested_scopes().chain(calls.own), ends[0]);
+        self.reserve -= self.reserve / 4;
+        let holders = self.request.holders.clone().items().filter_map(Scope::of_holder);
+        self.run_round(calls.elsewhere.into_iter().chain(holders), ends[1]);
+        let was_exceeded = self.budget.was_exceeded;
+        let rest = self.budget.bytes_left().saturating_sub(MOST_LIBRARY_NODES * BYTES_PER_NODE);
+        (self.reserve, self.is_in_libraries) = (rest.max(self.reserve / 4 * 3), true);
+        self.run_round(calls.libraries, ends[2]);
+        self.budget.was_exceeded = was_exceeded;
+        self.paths
+    }
 }
