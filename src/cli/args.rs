@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use gpumem_analysis::fit::{MAX_SIZE, parse_size};
 use gpumem_analysis::query::compare::AllowedIncrease;
 use gpumem_analysis::whatif::AskedLimit;
+use gpumem_core::model::FixKind;
 use gpumem_formats::export::ExportFormat;
 
 use super::flags::{
@@ -116,6 +117,9 @@ pub struct WhatIfArgs {
     /// Cap the allocator, as per_process_memory_fraction does: 24GiB, or 50% or 0.5 of the GPU
     #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
     pub limit: Option<AskedLimit>,
+    /// Combine these changes to the program, as the table names them: del,fused
+    #[arg(long, value_name = "CHANGES", value_delimiter = ',', value_parser = fix_kind)]
+    pub fix: Vec<FixKind>,
     /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
     /// chooses by device
     #[arg(long, value_name = "N")]
@@ -126,6 +130,11 @@ pub struct WhatIfArgs {
     pub sandbox: SandboxFlags,
     #[command(flatten)]
     pub print: PrintFlags,
+}
+
+fn fix_kind(word: &str) -> Result<FixKind, String> {
+    let name = word.trim().to_lowercase().replace('_', "-");
+    name.parse().map_err(|_| format!("the changes are {}", <FixKind as strum::VariantNames>::VARIANTS.join(", ")))
 }
 
 /// The arguments of `export`.

@@ -4,8 +4,12 @@ use std::fmt::Display;
 use std::io;
 
 use anyhow::Result;
-use gpumem_analysis::whatif::{self, AskedLimit, AskedSettings, WhatIfQuestion};
-use gpumem_core::model::{Bytes, MIB, TrackInfo, WhatIfReport, WhatIfVariant};
+use gpumem_analysis::diagnose;
+use gpumem_analysis::whatif::{AskedLimit, AskedSettings, WhatIfQuestion};
+use gpumem_core::model::{
+    Bytes, MIB, ProgramFixes, ReplayedFix, TrackInfo, WhatIfReport, WhatIfVariant,
+};
+use itertools::Itertools;
 
 use super::args::WhatIfArgs;
 use super::errors::bad_input;
@@ -40,9 +44,10 @@ pub fn question(
 }
 
 pub fn run(arguments: &WhatIfArgs, usage: &Invocation, output: &mut Output) -> Result<()> {
-    let WhatIfArgs { file, conf, limit, track, sandbox, .. } = arguments;
+    let WhatIfArgs { file, conf, limit, fix, track, sandbox, .. } = arguments;
     // A mistake in the settings is reported before a large file is read.
     let question = question(conf.as_deref(), *limit, sandbox.sim.as_deref(), output)?;
+    let question = WhatIfQuestion { fixes: fix.clone(), ..question };
     let input = files::load_with_progress(std::slice::from_ref(file), arguments.whole.budget())?;
     let mut history = sandbox.history(usage.checked(input, "--seed --no-aslr --yes")?)?;
     let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));
@@ -51,8 +56,8 @@ pub fn run(arguments: &WhatIfArgs, usage: &Invocation, output: &mut Output) -> R
     if let Some(track) = history.tracks.get_mut(track_number) {
         files::read_whole(track)?;
     }
-    let answer =
-        whatif::answer(&history, track_number, &question).map_err(|problem| in_file(&problem))?;
+    let answer = diagnose::what_if(&history, track_number, &question)
+        .map_err(|problem| in_file(&problem))?;
     if output.is_json {
         return print_json(&answer, track_number, &history.tracks[track_number].info, output);
     }
@@ -76,13 +81,34 @@ fn print_json(
         row["track"] = (track + 1).into();
         row["device"] = info.device.into();
         row["fidelity"] = answer.fidelity.clone().into();
+        let program = answer.program.as_ref();
+        row["fixes"] = serde_json::to_value(program.map_or(&[][..], |it| &it.each))?;
+        row["combined"] = serde_json::to_value(program.and_then(|it| it.combined.as_ref()))?;
         row["caveats"] = answer.caveats.clone().into();
         output.json(&row)?;
     }
     Ok(())
 }
 
+fn print_fixes(program: &ProgramFixes, output: &mut Output) -> io::Result<()> {
+    output.styled_line(Tone::Strong, &ReplayedFix::heading())?;
+    let combined = program.combined.iter().filter(|it| !program.each.contains(it));
+    for fix in [&program.recorded].into_iter().chain(&program.each).chain(combined) {
+        let tone = if fix.fits == Some(false) { Tone::Bad } else { Tone::Plain };
+        output.styled_line(tone, &fix.row())?;
+    }
+    output.line("")?;
+    for fix in &program.each {
+        let lead = format!("{}: ", fix.kinds.iter().join(" + "));
+        output.paragraph(Tone::Plain, &lead, &format!("{}.", fix.fix))?;
+    }
+    output.line("")
+}
+
 fn print_table(answer: &WhatIfReport, output: &mut Output) -> io::Result<()> {
+    if let Some(program) = &answer.program {
+        print_fixes(program, output)?;
+    }
     output.paragraph(Tone::Plain, "", &answer.fidelity)?;
     output.line("")?;
     output.styled_line(Tone::Strong, &WhatIfVariant::heading())?;

@@ -2,8 +2,7 @@
 //! history can add.
 
 use gpumem_core::model::{
-    EventId, FixSearch, FreeFragments, MemoryAccount, Oom, OomCause, OomGauge, Verdict,
-    XlaTemporary,
+    EventId, FixSearch, FreeFragments, IterationPeak, MemoryAccount, OomCause, OomGauge, Verdict,
 };
 use gpumem_core::store::{History, Track};
 
@@ -20,6 +19,7 @@ pub struct OomDiagnosis {
     pub gauge: Option<OomGauge>,
     pub gaps: Option<FreeFragments>,
     pub account: MemoryAccount,
+    pub iterations: Vec<IterationPeak>,
 }
 
 /// Returns the gauge of what ran out at the OOM at `id`, if there are figures for that.
@@ -33,24 +33,12 @@ fn asked_for(site: SiteWithCaller) -> String {
     format!("Asked for {preposition} {site}.")
 }
 
-/// Describes the largest temporary in the request, because the line that calls a compiled function
-/// does not show what in it is large.
-fn largest_temporary(track: &Track, oom: &Oom) -> Option<String> {
-    let largest = oom.temporaries.iter().rev().max_by_key(|value| value.size)?;
-    let XlaTemporary { size, shape, dtype, operation, origin } = largest;
-    let site = Site::allocating_line(&track.names, *origin).unwrap_or(Site::Unknown);
-    Some(format!(
-        "The request's largest part is {dtype}{shape:?} ({size}), from {operation} at {site}."
-    ))
-}
-
 /// Returns the rules' verdict with its advice, and with the evidence of who held the memory.
 pub fn full_verdict(track: &Track, case: &OomCase, context: &mut AdviceContext) -> Verdict {
     let AdviceContext { analysis, event, .. } = *context;
     let mut verdict = decide(case);
     advice::advise(&mut verdict, case, context);
     verdict.add_evidence(context.holders.evidence(verdict.cause, case, analysis));
-    verdict.add_evidence(largest_temporary(track, case));
     verdict.add_evidence(analysis.oom_site(track, event, case.origin).map(asked_for));
     if verdict.cause != OomCause::None && is_survived(track, event) {
         verdict.add_evidence(["The program went on working after this."]);
@@ -68,10 +56,18 @@ pub fn failure_at(
 ) -> Option<OomDiagnosis> {
     let track = history.tracks.get(track_number)?;
     let holders = &mut HolderIndex::default();
-    let context = &mut AdviceContext { history, analysis, event: id, trial, holders };
+    let context =
+        &mut AdviceContext { history, analysis, event: id, trial, holders, iterations: Vec::new() };
     with_case(track, id, |case| {
         let verdict = full_verdict(track, &case, context);
         let gaps = gaps(&case, verdict.cause, analysis);
-        OomDiagnosis { gauge: gauge(&case, &verdict), gaps, account: case.account, verdict }
+        let iterations = std::mem::take(&mut context.iterations);
+        OomDiagnosis {
+            gauge: gauge(&case, &verdict),
+            gaps,
+            iterations,
+            account: case.account,
+            verdict,
+        }
     })
 }

@@ -38,7 +38,8 @@ impl LiveDiagnosis {
         let is_early = track.failures(EventId::FIRST..event).nth(Self::MAX_TRIALS - 1).is_none();
         let trial = &if is_early { whatif::trial(track, event) } else { FixSearch::Skipped };
         let (analysis, holders) = (&TrackAnalysis::of(track), &mut self.holders);
-        let context = &mut AdviceContext { history, analysis, event, trial, holders };
+        let context =
+            &mut AdviceContext { history, analysis, event, trial, holders, iterations: Vec::new() };
         with_case(track, event, |case| full_verdict(track, &case, context))
     }
 }

@@ -13,6 +13,7 @@ mod live;
 mod notes;
 mod overview;
 mod ranks;
+mod reasons;
 mod report;
 mod tables;
 
@@ -21,11 +22,12 @@ pub use growth::{growth, growth_so_far};
 pub use live::LiveDiagnosis;
 pub use overview::HistoryOverview;
 pub use ranks::is_job;
+pub use reasons::what_if;
 pub use report::{report, report_on};
 
 pub use crate::oom::{
-    first_cause, has_run_out, keeps_running_out, known_fix, main_failure, main_track,
-    main_track_among, verdict_without_advice,
+    first_cause, has_run_out, keeps_running_out, main_failure, main_track, main_track_among,
+    verdict_without_advice,
 };
 
 #[cfg(test)]

@@ -1,15 +1,18 @@
 //! The report on a history: the one that `explain`, the exports and the Why view all render.
 
 use gpumem_core::model::{
-    EventId, FixSearch, OomCause, OomCoverage, Pool, PoolKind, ProcessEnd, Report, Verdict,
+    EventId, FixSearch, OomCause, OomCoverage, Pool, PoolKind, ProcessEnd, ReasonKind, Report,
+    Verdict,
 };
 use gpumem_core::store::{History, Track};
+use itertools::Itertools;
 
+use super::advice::MAX_ADVICE;
 use super::failure::{OomDiagnosis, failure_at};
 use super::holdings::{ReportMoment, holdings};
 use super::overview::HistoryOverview;
 use super::tables::tables;
-use super::{failure_list, notes};
+use super::{failure_list, notes, reasons};
 use crate::oom::{main_failure, main_track};
 use crate::query::{self, TrackAnalysis};
 use crate::whatif;
@@ -83,6 +86,17 @@ fn overall(history: &History, verdict: Verdict) -> Report {
     }
 }
 
+/// Gives the report on a run that did not fail its reasons, and the advice of its other findings.
+fn advise_on_peak(report: &mut Report, track: &Track, analysis: &TrackAnalysis) {
+    if track.info.covers.blocks && !track.info.covers.is_rerunnable() {
+        report.iterations = reasons::of_peak(&mut report.verdict, track, analysis);
+    }
+    let others = report.findings.iter().filter(|finding| !report.verdict.has_reason_for(finding));
+    let others: Vec<_> = others.filter_map(|finding| finding.advice.clone()).collect();
+    let advice = std::mem::take(&mut report.verdict.advice).into_iter().chain(others);
+    report.verdict.advice = advice.unique().take(MAX_ADVICE).collect();
+}
+
 /// Builds the report on one track: on the given OOM, or else on its peak.
 pub fn report_on(
     history: &History,
@@ -112,19 +126,24 @@ pub fn report_on(
     };
     let has_any_failed = history.tracks.iter().any(|track| track.first_failure().is_some());
     let mut report = match failure {
-        Some((_, OomDiagnosis { verdict, gauge, gaps, account })) => {
+        Some((_, OomDiagnosis { verdict, gauge, gaps, account, iterations })) => {
             focus.failure = Some(verdict.cause);
             focus.account = account;
-            Report { gauge, gaps, ..overall(history, verdict) }
+            Report { gauge, gaps, iterations, ..overall(history, verdict) }
         }
         None if has_any_failed => overall(history, without_failure(std::slice::from_ref(track))),
         None => overall(history, without_failure(&history.tracks)),
     };
     report.findings = overview.findings.clone();
     report.ranks = overview.ranks.clone();
-    for advice in report.findings.iter().filter_map(|finding| finding.advice.as_ref()) {
-        if focus.failure.is_none() && !report.verdict.advice.contains(advice) {
-            report.verdict.advice.push(advice.clone());
+    if focus.failure.is_none() {
+        advise_on_peak(&mut report, track, analysis);
+    }
+    // The list has the causes that the figures alone give, which the reasons may have overruled.
+    let Verdict { cause, requested_bytes, .. } = report.verdict;
+    for listed in report.failures.iter_mut().filter(|it| it.requested_bytes == requested_bytes) {
+        if listed.cause == OomCause::Fragmentation && focus.failure.is_some() {
+            listed.cause = cause;
         }
     }
     report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
@@ -132,6 +151,9 @@ pub fn report_on(
     report.notes.extend(notes::of_moment(&focus));
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
+    if report.verdict.reasons.iter().any(|it| it.kind == ReasonKind::Outlier) {
+        report.tables.splice(..0, reasons::iteration_table(&report.iterations));
+    }
     report.tables.extend(failure_list::table(&report.failures, &focus));
     report
 }

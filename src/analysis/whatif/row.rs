@@ -6,6 +6,7 @@ use gpumem_core::model::{AllocConfVariable, Bytes, SettingsFix, WhatIfVariant, X
 
 use super::fraction::{Assignment, assignment, fraction_of};
 use super::replay::{ReplayEnvironment, ReplayOutcome};
+use super::schedule::Completion;
 use super::workload::{AllocatorSetup, RecordedAllocator};
 
 /// One row of `whatif`'s table: the settings of one allocator, and the outcome of replaying the
@@ -96,7 +97,14 @@ impl<'a> WhatIfRow<'a> {
         let confs = rows.iter().filter(is_alternative).filter_map(|row| row.setup.conf());
         let named = confs.map(|conf| if conf.is_empty() { "the default settings" } else { conf });
         let alternatives = named.map(String::from).collect();
-        Some(SettingsFix { change, spare, alternatives, has_no_limit: self.limit().is_none() })
+        let ends_iteration = self.environment.workload.completion != Completion::None;
+        Some(SettingsFix {
+            change,
+            spare,
+            alternatives,
+            ends_iteration,
+            has_no_limit: self.limit().is_none(),
+        })
     }
 
     pub fn variant(&self, recorded: bool) -> WhatIfVariant {

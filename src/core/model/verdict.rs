@@ -107,6 +107,11 @@ impl Verdict {
         self.evidence.extend(facts.into_iter().map(Into::into));
     }
 
+    /// Whether one of the reasons already states this finding.
+    pub fn has_reason_for(&self, finding: &Finding) -> bool {
+        self.reasons.iter().any(|reason| reason.is_notable && reason.summary == finding.summary)
+    }
+
     /// Returns the cause as a heading, such as "device-full (inferred)".
     pub fn heading(&self) -> String {
         format!("{}{}", self.cause.word(), if self.inferred { " (inferred)" } else { "" })

@@ -1,7 +1,7 @@
 //! Lays out a `Report` as a document: what `explain` prints, `export` writes and the Why view
 //! shows.
 
-use gpumem_core::model::{Finding, OomCause, Report, Verdict};
+use gpumem_core::model::{Finding, OomCause, Reason, Report, Verdict};
 
 use super::block::{DocBlock, DocParagraph};
 use super::table::DocTable;
@@ -24,37 +24,76 @@ fn headline(verdict: &Verdict) -> DocBlock<'static> {
     DocBlock::Headline { title: verdict.heading(), summary }
 }
 
-fn reasoning<'a>(
-    verdict: &Verdict,
-    evidence: impl Iterator<Item = &'a str>,
-    saving: Option<&str>,
-) -> [DocBlock<'static>; 4] {
+fn advice(verdict: &Verdict, saving: Option<&str>) -> [DocBlock<'static>; 2] {
     let mut advice = items(Tone::Good, "  Try: ", &verdict.advice);
     advice.extend(items(Tone::Good, "  Tried: ", saving));
     [
-        list("Evidence", items(Tone::Plain, "  ", evidence)),
-        list("Still possible", items(Tone::Plain, "  Still possible: ", verdict.still_possible())),
         list(ADVICE_HEADING, advice),
         list("Beware", items(Tone::Warning, "  Beware: ", &verdict.warnings)),
     ]
 }
 
+fn reasoning<'a>(
+    verdict: &Verdict,
+    evidence: impl Iterator<Item = &'a str>,
+) -> [DocBlock<'static>; 2] {
+    [
+        list("Evidence", items(Tone::Plain, "  ", evidence)),
+        list("Still possible", items(Tone::Plain, "  Still possible: ", verdict.still_possible())),
+    ]
+}
+
+/// Lays out the start of a report: why the GPU was full and what to change, and then what ran out.
+fn answer(
+    verdict: &Verdict,
+    findings: DocBlock<'static>,
+    saving: Option<&str>,
+) -> Vec<DocBlock<'static>> {
+    // A reason such as fragmentation is the cause itself, and is said once.
+    let own = |reason: &&Reason| reason.is_notable && reason.summary != verdict.summary;
+    let first = verdict.reasons.first().filter(own).filter(|_| verdict.cause != OomCause::None);
+    let others = verdict.reasons.iter().skip(first.is_some().into()).filter(own);
+    let other =
+        |it: &Reason| DocParagraph::new(Tone::Warning, &format!("{}: ", it.kind), &it.summary);
+    let mut blocks = vec![match first {
+        Some(Reason { kind, summary, .. }) => DocBlock::Headline {
+            title: kind.to_string(),
+            summary: DocParagraph::new(Tone::Bad, "", summary),
+        },
+        None => headline(verdict),
+    }];
+    blocks.push(list("Reasons", others.map(other).collect()));
+    blocks.push(findings);
+    blocks.extend(advice(verdict, saving));
+    if first.is_some() {
+        let cause =
+            DocParagraph::new(Tone::Plain, &format!("{}: ", verdict.heading()), &verdict.summary);
+        blocks.extend([DocBlock::Break, list("What ran out", vec![cause])]);
+    }
+    blocks
+}
+
 /// Lays out a verdict alone, as printed after a script step.
 pub fn of_verdict(verdict: &Verdict) -> Vec<DocBlock<'static>> {
     let evidence = verdict.evidence.iter().map(|fact| fact.text.as_str());
-    [headline(verdict)].into_iter().chain(reasoning(verdict, evidence, None)).collect()
+    [headline(verdict)]
+        .into_iter()
+        .chain(reasoning(verdict, evidence))
+        .chain(advice(verdict, None))
+        .collect()
 }
 
-pub fn of_findings(findings: &[Finding]) -> DocBlock<'static> {
+pub fn of_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> DocBlock<'static> {
     let item =
         |it: &Finding| DocParagraph::new(Tone::Warning, &format!("{}: ", it.kind), &it.summary);
-    list("Findings", findings.iter().map(item).collect())
+    list("Findings", findings.into_iter().map(item).collect())
 }
 
 /// Lays out a whole report. `saving` describes what another allocator setting saved in a replay.
 pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'a>> {
     let verdict = &report.verdict;
-    let mut blocks = vec![headline(verdict)];
+    let findings = report.findings.iter().filter(|finding| !verdict.has_reason_for(finding));
+    let mut blocks = answer(verdict, of_findings(findings), saving);
     blocks.extend(report.gauge.as_ref().map(|_| DocBlock::Break));
     blocks.push(DocBlock::Shortage { gauge: report.gauge.as_ref(), gaps: report.gaps.as_ref() });
     if let Some(ranks) = &report.ranks {
@@ -66,10 +105,9 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'
         blocks.extend([DocBlock::Break, DocBlock::Table(DocTable::of_holdings(table))]);
     }
     let has_pictures = blocks.iter().any(|block| matches!(block, DocBlock::Break));
-    let has_news = !verdict.advice.is_empty() || !report.findings.is_empty() || saving.is_some();
+    let has_news = report.evidence().next().is_some();
     blocks.extend((has_pictures && has_news).then_some(DocBlock::Break));
-    blocks.extend(reasoning(verdict, report.evidence(), saving));
-    blocks.push(of_findings(&report.findings));
+    blocks.extend(reasoning(verdict, report.evidence()));
     if let Some(figures) = report.figures.sentence() {
         blocks.extend([DocBlock::Break, list("The whole run", items(Tone::Plain, "", [figures]))]);
     }

@@ -58,6 +58,8 @@ pub(super) struct ExportRow {
     pub role: Option<Role>,
     pub iteration: Option<u32>,
     pub phase: Option<Phase>,
+    /// On a block's `create` row, this is the id of the first block allocated after its last use.
+    pub last_used_before: Option<u32>,
 }
 
 /// Converts the events of one process on one GPU to export rows, keeping running totals.
@@ -93,6 +95,12 @@ impl RowBuilder<'_> {
         }
     }
 
+    fn next_after_last_use(&self, object: &Object) -> Option<u32> {
+        let last_use = self.track.annotation(object.id)?.last_use.filter(|it| !it.may_be_hidden)?;
+        let mut later = self.track.births(last_use.before..last_use.until);
+        Some(later.find(|it| it.object.kind == ObjectKind::Block)?.object.id.0.get())
+    }
+
     fn of_object(&mut self, object: &Object, at: EventId, blank: ExportRow) -> ExportRow {
         let born = *self.created_at.entry(object.id).or_insert(at);
         if blank.event == RowEvent::Remove {
@@ -113,6 +121,7 @@ impl RowBuilder<'_> {
             call: names.call(object.origin).into(),
             site: site_cell(self.analysis.site(self.track, alive)),
             role: self.analysis.role(self.track, alive),
+            last_used_before: self.next_after_last_use(object).filter(|_| born == at),
             ..blank
         }
     }

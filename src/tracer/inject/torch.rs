@@ -13,7 +13,7 @@ use super::keys::{self, mix};
 use super::modules::TorchModule;
 use super::python::HookFunction;
 use super::system::{ABSENT, WORD, catch_panic, now, now_unless_just_read, read_field};
-use super::{halt, python_stack, writer};
+use super::{halt, python_stack, uses, writer};
 
 // These are indexes into `TORCH_ACTIONS`.
 const ALLOC: usize = 0;
@@ -178,6 +178,7 @@ unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
             // SAFETY: the caller keeps the entry alive, and the hook has its layout from PyTorch's
             // header.
             let size = unsafe { read_field(entry, layout.size) };
+            uses::note_free(size);
             if size >= LEAST_FREE_WITH_STACK || debug::is_on() {
                 call.stack = python_stack::key().unwrap_or(0);
             }
@@ -192,6 +193,7 @@ unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
         AFTER_LOSS.get().inspect(|function| function.call_soon());
     }
     if action == ALLOC {
+        uses::note_allocation(call.arguments[1]);
         halt::after_allocation(&call);
     }
 }

@@ -13,7 +13,7 @@ use super::keys::{self, mix};
 use super::python::HookFunction;
 use super::python_stack;
 use super::system::{catch_panic, make_writable, now, read_field};
-use super::{halt, maps, writer};
+use super::{halt, maps, uses, writer};
 
 /// Storage that is large enough for a `std::string` of either libstdc++ or libc++.
 #[repr(C)]
@@ -154,6 +154,7 @@ unsafe extern "C-unwind" fn allocate(
             writer::report(&call);
         } else {
             debug::report(&call, BlockChange::Alloc(size as u64));
+            uses::note_allocation(call.arguments[2]);
             halt::after_allocation(&call);
         }
     });
@@ -173,6 +174,10 @@ unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
                 ..RawCall::default()
             };
             debug::report(&call, BlockChange::Free(None));
+            if uses::is_on() {
+                // SAFETY: the block is this allocator's until the original method has freed it.
+                uses::note_free(unsafe { (BFC.wait().size_given)(allocator, address) } as u64);
+            }
         });
     }
     // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid

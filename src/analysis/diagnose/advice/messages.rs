@@ -5,12 +5,10 @@ use gpumem_core::model::{Bytes, OomCause, Reason, ReasonKind, Verdict};
 use itertools::{Either, Itertools};
 
 use super::remedy::{AdviceContext, Remedy};
-use super::{covering_shortfall, non_device, other_processes, recoverable, settings};
+use super::{MAX_ADVICE, covering_shortfall, non_device, other_processes, recoverable, settings};
 use crate::oom::{GpuTable, OomCase, Situation, Topic, situation};
 use crate::query::Site;
 
-/// More would bury the best ones.
-const MAX_ADVICE: usize = 3;
 /// A smaller request fits on any GPU, so naming the GPU would decide nothing.
 const LARGE_REQUEST: Bytes = Bytes::mib(2048);
 const NAME_THE_GPU: &str =
@@ -44,14 +42,11 @@ fn reason_in_cause(verdict: &Verdict, case: &OomCase) -> Option<Reason> {
 /// is larger than the rest of the program, and then what is not.
 fn other_pools(verdict: &Verdict, case: &OomCase) -> (Vec<Suggestion>, Vec<Suggestion>) {
     let half = case.own.max(case.held()).unwrap_or_default() / 2;
-    let pools = [
-        (recoverable::private_pools(case), "is in the private pools of CUDA graphs or MemPools"),
-        (recoverable::other_library(case), "of this process is outside the allocator"),
-    ];
-    let suggest = |(remedy, place): (Option<Remedy>, &str)| {
-        let stake = remedy.as_ref()?.stake;
+    let pools = [recoverable::private_pools(case), recoverable::other_library(case)];
+    let suggest = |remedy: Option<Remedy>| {
+        let (stake, fact) = remedy.as_ref().map(|it| (it.stake, it.fact.clone()))?;
         let advice = covering_shortfall(Vec::from_iter(remedy), verdict).pop()?;
-        let reason = Reason::new(ReasonKind::IdlePool, Some(stake), format!("{stake} {place}."));
+        let reason = Reason::new(ReasonKind::IdlePool, Some(stake), fact);
         Some((stake, Suggestion { reason: Some(reason), advice }))
     };
     pools.into_iter().filter_map(suggest).partition_map(|(stake, suggestion)| match stake > half {

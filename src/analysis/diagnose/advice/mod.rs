@@ -1,13 +1,11 @@
-//! Chooses and orders the advice for an OOM. Advice that is specific to the cause comes first,
-//! followed by the remedies that could free the most memory.
+//! Gives an OOM its advice. A program's comes from its `reasons`. A script's and a pasted message's
+//! follow from the cause.
 
 mod messages;
 mod non_device;
 mod other_processes;
-mod owners;
 mod recoverable;
 mod remedy;
-mod roles;
 mod settings;
 
 use std::cmp::Reverse;
@@ -16,11 +14,14 @@ use gpumem_core::model::{OomCause, Verdict};
 use itertools::Itertools;
 
 pub use self::remedy::AdviceContext;
-use self::remedy::Remedy;
-use crate::oom::{OomCase, Topic, known_advice};
+pub use self::remedy::Remedy;
+use self::settings::SettingsAdvice;
+pub use self::settings::higher_limit_helps;
+use super::reasons;
+use crate::oom::OomCase;
 
 /// The most pieces of advice to give. More would bury the best ones.
-const MAX_ADVICE: usize = 4;
+pub const MAX_ADVICE: usize = 3;
 /// With less than this share of the GPU idle, recovering all of it may not be enough.
 const LITTLE_IDLE: f64 = 0.10;
 const HOLD_LESS: &str = "Hold less at once: lower the batch size if it is above 1, shrink the \
@@ -37,61 +38,73 @@ fn covering_shortfall(mut remedies: Vec<Remedy>, verdict: &Verdict) -> Vec<Strin
     remedies.into_iter().map(|remedy| remedy.advice).collect()
 }
 
-fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Vec<String> {
-    let cause = verdict.cause;
-    let is_at_limit = cause == OomCause::AllocatorLimit;
-    if let Some(limit) = case.crossed_process_limit().filter(|_| is_at_limit) {
-        return vec![other_processes::raise_the_limit(limit), HOLD_LESS.into()];
-    }
-    let settings = settings::advice(verdict, case, context.trial);
-    let recoverable = recoverable::remedies(verdict, case, context);
-    let occasion = known_advice(Topic::Program, cause, case);
-    let mut advice = Vec::new();
-    if cause == OomCause::OversizedRequest {
-        advice.extend(settings.leading.into_iter().chain(settings.marginal));
-        advice.extend(owners::temporaries(case).map(|remedy| remedy.advice));
-        advice.extend(occasion);
-        if advice.is_empty() || case.circumstances.occasion.is_none() {
-            advice.push(ONE_BUFFER.into());
+/// The advice on a full GPU that does not depend on what the program's blocks are.
+#[derive(Default)]
+pub struct OutsideAdvice {
+    pub settings: SettingsAdvice,
+    /// These recover other pools' idle memory and pending frees.
+    pub recoverable: Vec<Remedy>,
+    pub unattributed: Option<Remedy>,
+    pub other_processes: Vec<String>,
+}
+
+impl OutsideAdvice {
+    /// Gathers the advice, and cites the evidence for it in the verdict.
+    pub fn of(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Self {
+        let is_at_limit = verdict.cause == OomCause::AllocatorLimit;
+        if let Some(limit) = case.crossed_process_limit().filter(|_| is_at_limit) {
+            let leading = vec![other_processes::raise_the_limit(limit)];
+            return Self {
+                settings: SettingsAdvice { leading, ..Default::default() },
+                ..Self::default()
+            };
         }
-        advice.extend(known_advice(Topic::Environment, cause, case));
-        return advice;
+        let mut advice =
+            Self { settings: settings::advice(verdict, case, context.trial), ..Self::default() };
+        if verdict.cause != OomCause::OversizedRequest {
+            advice.recoverable = recoverable::remedies(verdict, case, context);
+            advice.recoverable.extend(recoverable::private_pools(case));
+            advice.unattributed = other_processes::unattributed(case).filter(|_| !is_at_limit);
+        }
+        if verdict.cause == OomCause::OtherProcess {
+            advice.other_processes = other_processes::advice(verdict, case, context);
+        }
+        advice
     }
-    // A leak or an unfinished optimizer step comes first, because any other remedy would only
-    // postpone the OOM.
-    let unattributed = other_processes::unattributed(case).filter(|_| !is_at_limit);
-    let roots = owners::leak(case, context).into_iter().chain(unattributed);
-    advice.extend(covering_shortfall(roots.collect(), verdict));
-    advice.extend(owners::optimizer_step(case, context));
-    let knows_the_root = !advice.is_empty();
-    if cause == OomCause::OtherProcess {
-        advice.extend(other_processes::advice(verdict, case, context));
+
+    /// Orders the advice for a script, whose blocks are the user's own choice.
+    fn for_script(self, verdict: &Verdict, case: &OomCase) -> Vec<String> {
+        let Self { settings, recoverable, unattributed, other_processes } = self;
+        let mut advice = covering_shortfall(Vec::from_iter(unattributed), verdict);
+        let knows_the_root = !advice.is_empty();
+        advice.extend(other_processes.into_iter().chain(settings.leading));
+        advice.extend(covering_shortfall(recoverable, verdict));
+        let is_nearly_full =
+            case.gpu_size().is_some_and(|gpu| case.idle().fraction_of(gpu) < LITTLE_IDLE);
+        let is_full = verdict.cause == OomCause::DeviceFull
+            || (verdict.cause == OomCause::Fragmentation && is_nearly_full);
+        if verdict.cause == OomCause::OversizedRequest {
+            advice.push(ONE_BUFFER.into());
+        } else if advice.is_empty() || (is_full && !knows_the_root) {
+            advice.push(HOLD_LESS_IN_A_SCRIPT.into());
+        }
+        advice.extend(settings.trailing);
+        advice.truncate(MAX_ADVICE);
+        advice
     }
-    let holds_most = |remedy: &Remedy| case.held().is_some_and(|held| remedy.stake > held / 2);
-    let (foremost, lesser) = recoverable::private_pools(case).into_iter().partition(holds_most);
-    advice.extend(covering_shortfall(foremost, verdict));
-    advice.extend(settings.leading);
-    let owners = owners::remedies(case, context);
-    let names_a_culprit = !occasion.is_empty() || !owners.is_empty();
-    advice.extend(occasion);
-    let rest = recoverable.into_iter().chain(lesser).chain(owners);
-    advice.extend(covering_shortfall(rest.collect(), verdict));
-    // Leave room for the settings that a replay has tested, however many remedies come before them.
-    advice.truncate(MAX_ADVICE.saturating_sub(settings.marginal.len()));
-    advice.extend(settings.marginal);
-    let is_nearly_full =
-        case.gpu_size().is_some_and(|gpu| case.idle().fraction_of(gpu) < LITTLE_IDLE);
-    let is_full =
-        cause == OomCause::DeviceFull || (cause == OomCause::Fragmentation && is_nearly_full);
-    if advice.is_empty() || (is_full && !names_a_culprit && !knows_the_root) {
-        advice.push(if case.is_rerunnable() { HOLD_LESS_IN_A_SCRIPT } else { HOLD_LESS }.into());
+}
+
+/// Returns the general advice for a full GPU, for when nothing more particular is known.
+pub fn last_resort(cause: OomCause) -> &'static str {
+    if cause == OomCause::OversizedRequest { ONE_BUFFER } else { HOLD_LESS }
+}
+
+fn for_device(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Vec<String> {
+    let outside = OutsideAdvice::of(verdict, case, context);
+    match case.moment.filter(|_| !case.is_rerunnable()) {
+        Some(moment) => reasons::of_oom(verdict, case, moment.track, context, outside),
+        None => outside.for_script(verdict, case),
     }
-    advice.extend(settings.trailing);
-    advice.truncate(MAX_ADVICE);
-    if !knows_the_root && cause != OomCause::OtherProcess {
-        advice.extend(roles::suggest_fit(case, context));
-    }
-    advice
 }
 
 /// Gives a verdict its advice and warnings, and the evidence that they rest on.

@@ -108,5 +108,6 @@ pub fn unattributed(case: &OomCase) -> Option<Remedy> {
              memory."
         )
     };
-    Some(Remedy { stake, advice })
+    let fact = format!("{stake} of this process comes from no traced allocation.");
+    Some(Remedy { stake, fact, advice })
 }

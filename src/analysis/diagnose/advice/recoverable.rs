@@ -16,21 +16,12 @@ const MIN_NOTABLE: Bytes = Bytes::mib(64);
 /// A context and the usual libraries take less than this.
 const MAX_OVERHEAD: Bytes = Bytes(3 * GIB.0);
 
-/// Device memory that was held but not in use at an OOM, such as pending frees or another pool's
-/// idle memory.
-struct RecoverableMemory {
-    size: Bytes,
-    /// The sentence that the verdict cites as evidence.
-    fact: String,
-    remedy: Option<Remedy>,
-}
-
-fn pending_frees(size: Bytes) -> RecoverableMemory {
+fn pending_frees(size: Bytes) -> Remedy {
     let advice = "Synchronise that stream first, or allocate on it: a stream may reuse its own \
                   pending frees.";
     let fact =
         format!("{size} of what counts as used was freed on a stream that has not got there yet.");
-    RecoverableMemory { size, fact, remedy: Some(Remedy { stake: size, advice: advice.into() }) }
+    Remedy { stake: size, fact, advice: advice.into() }
 }
 
 fn idle_in(
@@ -38,15 +29,14 @@ fn idle_in(
     pool: &Pool,
     size: Bytes,
     context: &mut AdviceContext,
-) -> Option<RecoverableMemory> {
+) -> Option<Remedy> {
     let moment = case.moment?;
     let name = moment.track.names.text(pool.name);
-    let remedy = |stake, advice: String| Some(Remedy { stake, advice });
-    let (reason, remedy) = match pool.kind {
+    let (reason, stake, advice) = match pool.kind {
         PoolKind::Cuda if !pool.destroyed => {
             let how = if case.is_rerunnable() { "`sync`" } else { "cudaDeviceSynchronize" };
             let advice = format!("Synchronise first, with {how}.");
-            ("which it releases only at a synchronisation", remedy(size, advice))
+            ("which it releases only at a synchronisation", size, advice)
         }
         PoolKind::Torch => {
             let stake = context.holders.segments.releasable(moment, pool.name);
@@ -56,19 +46,24 @@ fn idle_in(
             };
             let advice =
                 format!("Empty PyTorch's cache first, with {how}: that releases up to {stake}.");
-            ("which only PyTorch can use", remedy(stake, advice))
+            ("which only PyTorch can use", stake, advice)
+        }
+        PoolKind::Xla if !case.is_rerunnable() && !pool.tuning.grows_on_demand => {
+            let advice = "Set XLA_PYTHON_CLIENT_PREALLOCATE=false before JAX starts, so that it takes \
+                          only what it needs.";
+            ("which JAX preallocated and never releases", size, advice.into())
         }
         PoolKind::Xla => {
             let variable = case.fraction_variable().unwrap_or_default();
             let advice = format!("Give XLA less, with a lower {variable}.");
-            // If there is a history, XLA's settings are tested by replay instead.
-            let is_untested = *context.trial == FixSearch::NoHistory;
-            ("which XLA never releases", remedy(size, advice).filter(|_| is_untested))
+            // A script's settings for XLA are tested by replay instead.
+            let is_tested = case.is_rerunnable() && *context.trial != FixSearch::NoHistory;
+            ("which XLA never releases", if is_tested { Bytes::ZERO } else { size }, advice)
         }
         _ => return None,
     };
     let fact = format!("Pool {name} holds {size} idle, {reason}.");
-    Some(RecoverableMemory { size, fact, remedy })
+    Some(Remedy { stake, fact, advice })
 }
 
 /// Returns a remedy if an error message shows that the process holds far more than its allocator
@@ -85,30 +80,33 @@ pub fn other_library(case: &OomCase) -> Option<Remedy> {
          most of the GPU as they start, unless TF_FORCE_GPU_ALLOW_GROWTH=true or \
          XLA_PYTHON_CLIENT_PREALLOCATE=false is set."
     );
-    (is_large && case.basis != OomBasis::Exact).then_some(Remedy { stake, advice })
+    let fact = format!("{stake} of this process is outside the allocator.");
+    (is_large && case.basis != OomBasis::Exact).then_some(Remedy { stake, fact, advice })
 }
 
 /// Returns the remedies that recover unused memory. It also cites each amount in the verdict, even
 /// one that is too small to help.
 pub fn remedies(verdict: &mut Verdict, case: &OomCase, context: &mut AdviceContext) -> Vec<Remedy> {
     let mut remedies = Vec::from_iter(other_library(case));
-    let applies = matches!(verdict.cause, OomCause::DeviceFull | OomCause::AllocatorLimit);
+    let is_full = verdict.cause == OomCause::DeviceFull
+        || (verdict.cause == OomCause::Fragmentation && !case.is_rerunnable());
+    let applies = is_full || verdict.cause == OomCause::AllocatorLimit;
     let Some(moment) = case.moment.filter(|_| applies) else { return remedies };
     let asked = case.allocator.as_ref().map(|state| state.pool);
     let would_serve = |size: Bytes| !size.is_zero() && Some(size) >= case.requested;
     let matters = |size: Bytes| size >= MIN_NOTABLE || would_serve(size);
     let pending = asked.map(|pool| moment.pending_in(pool)).filter(|&size| matters(size));
     let mut found = Vec::from_iter(pending.map(pending_frees));
-    if verdict.cause == OomCause::DeviceFull {
+    if is_full {
         for (pool, totals) in moment.pool_totals() {
             if Some(pool.name) != asked && matters(totals.idle()) {
                 found.extend(idle_in(case, pool, totals.idle(), context));
             }
         }
     }
-    for memory in found.into_iter().sorted_by_key(|memory| Reverse(memory.size)) {
-        verdict.add_evidence([memory.fact]);
-        remedies.extend(memory.remedy);
+    for remedy in found.into_iter().sorted_by_key(|remedy| Reverse(remedy.stake)) {
+        verdict.add_evidence([remedy.fact.clone()]);
+        remedies.push(remedy);
     }
     remedies
 }
@@ -127,5 +125,6 @@ pub fn private_pools(case: &OomCase) -> Option<Remedy> {
         }
     };
     let advice = format!("{how}. Their private pools hold {stake}, which nothing else may use.");
-    Some(Remedy { stake, advice })
+    let fact = format!("{stake} is in the private pools of CUDA graphs or MemPools.");
+    Some(Remedy { stake, fact, advice })
 }

@@ -15,7 +15,7 @@ const LARGEST_FRACTION: f64 = 0.98;
 const LASTING_SPARE: f64 = 0.05;
 /// The share of the GPU from which idle memory counts as large.
 const MUCH_IDLE: f64 = 0.04;
-const NONE_HELPS: &str = "In a replay, none of the usual settings gets past this request.";
+const NONE_HELPS: &str = "In a replay, none of the usual settings is enough.";
 const ORDER_OF_MAKING: &str = "Allocate long-lived memory before the large temporaries, so that \
     it does not split the free space that they leave.";
 
@@ -129,9 +129,10 @@ fn in_the_program(case: &OomCase) -> &'static str {
     }
 }
 
-fn describe_setting(SettingsFix { change, spare, alternatives, .. }: &SettingsFix) -> String {
-    let mut words =
-        format!("{change} to get past this request: in a replay, that leaves {spare} to spare.");
+fn describe_setting(fix: &SettingsFix) -> String {
+    let SettingsFix { change, spare, alternatives, ends_iteration, .. } = fix;
+    let goal = if *ends_iteration { "to the end of the iteration" } else { "past this request" };
+    let mut words = format!("{change} to get {goal}: in a replay, that leaves {spare} to spare.");
     if !alternatives.is_empty() {
         words += &format!(" So would {} instead.", alternatives.join(" or "));
     }

@@ -21,7 +21,7 @@ use crate::query::TrackAnalysis;
 
 /// Finds what has grown up to `moment`. `oom` is the OOM at which the program's work ended, if one
 /// did.
-pub fn growth_up_to(moment: Moment, analysis: &TrackAnalysis, oom: Option<EventId>) -> Vec<Finding> {
+fn growth_up_to(moment: Moment, analysis: &TrackAnalysis, oom: Option<EventId>) -> Vec<Finding> {
     let covers = moment.track.info.covers;
     if covers.advances_by_command() {
         return GrowthIndex::default().findings(moment);

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use gpumem_analysis::query::{CodeKind, classified_frames, fullest_position, simulated_gpu};
-use gpumem_analysis::whatif;
+use gpumem_analysis::diagnose;
 use gpumem_core::model::{GpuInventory, Provenance};
 use gpumem_core::store::Track;
 
@@ -152,7 +152,7 @@ impl App {
         let (history, question) = (Arc::clone(&self.history), self.what_if.question.clone());
         let track = self.cursor.track_number();
         self.what_if.result = None;
-        let work = move |_: &_| whatif::answer(&history, track, &question);
+        let work = move |_: &_| diagnose::what_if(&history, track, &question);
         self.what_if.replay.start((), &mut self.outbox, work);
     }
 

@@ -6,6 +6,7 @@
 mod addresses;
 mod calls;
 mod kernels;
+mod naming;
 
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,6 +21,7 @@ use self::addresses::AddressReport;
 use self::calls::{ANY_NODE, USERS, UseSource};
 pub use self::kernels::forget_all as forget_kernels;
 use self::kernels::{Kernel, KernelLayout};
+pub use self::naming::{note_allocation, note_free};
 use super::arguments::Arguments;
 use super::callback::MOST_IDS;
 use super::system::{WORD, dlopen, read_field};
