@@ -92,8 +92,8 @@ impl Allocations {
             op::POOL_DESTROY | op::POOL_TRIM | op::POOL_THRESHOLD => {
                 self.pools.knows(call.handle())
             }
-            op::GRAPH_LAUNCH | op::GRAPH_DESTROY => self.pools.knows_graph(call.handle()),
-            op::INSTANTIATE => self.pools.knows_graph(call.graph()),
+            op::GRAPH_LAUNCH | op::GRAPH_DESTROY => self.pools.graph(call.handle()).is_some(),
+            op::INSTANTIATE => self.pools.graph(call.graph()).is_some(),
             _ => false,
         }
     }
@@ -223,15 +223,27 @@ impl Allocations {
         );
     }
 
-    /// Follows a call that succeeded and made no object with an address.
+    /// A graph can be launched with its blocks still alive only under `AutoFreeOnLaunch`, which frees
+    /// them first.
+    fn launch_graph(&mut self, journal: &mut Journal, handle: u64) {
+        let Some(nodes) = self.pools.graph(handle).cloned() else { return };
+        nodes.kept.iter().for_each(|block| self.remove(journal, block.address));
+        self.pools.launch(journal, &nodes);
+        nodes.freed.iter().for_each(|&address| self.remove(journal, address));
+        nodes.kept.iter().for_each(|&block| self.add(journal, block, 0));
+    }
+
+    /// Follows a call that succeeded and returned no address.
     fn apply_to_holdings(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
         let handle = call.handle();
         match call.op {
+            op::FREE if self.pools.capture_free(call) => {}
             op::FREE if self.block_at(call.address()).is_some() => {
                 let origin = journal.origin_of_free(call);
                 self.free(journal, call.address(), origin);
             }
             op::FREE => self.remove(journal, call.address()),
+            op::GRAPH_LAUNCH => self.launch_graph(journal, handle),
             op::UNMAP => self.unmap(journal, call.extent(), owner),
             op::RESERVE => self.reserve(journal, call, owner),
             op::UNRESERVE => {

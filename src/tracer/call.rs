@@ -115,6 +115,16 @@ impl Call {
         self.arguments[2]
     }
 
+    /// Returns the address that a `GRAPH_NODE` frees, or `None` if it is an allocation node.
+    pub fn freed_by_node(&self) -> Option<Address> {
+        Some(Address(self.arguments[3])).filter(|&address| address != Address::NULL)
+    }
+
+    /// Only a `FREE` record has this argument.
+    pub fn is_stream_ordered(&self) -> bool {
+        self.arguments[2] != 0
+    }
+
     /// Returns what a `BFC_ALLOC` set aside, which includes the allocator's rounding.
     pub fn size_given(&self) -> Bytes {
         Bytes(self.arguments[2]).max(self.size())
@@ -143,7 +153,7 @@ impl Call {
         Some(self.arguments[2]).filter(|&handle| handle != 0)
     }
 
-    /// Only `POOL_ALLOC` and `TORCH` records have this argument.
+    /// Only `POOL_ALLOC`, `FREE` and `TORCH` records have this argument.
     pub fn stream(&self) -> u64 {
         self.arguments[if self.op == op::TORCH { 2 } else { 3 }]
     }

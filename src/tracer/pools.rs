@@ -11,7 +11,7 @@ use gpumem_protocol::record::op;
 
 use super::call::Call;
 use super::chunks::{CHUNK, ChunkCounter};
-use super::graphs::GraphMemory;
+use super::graphs::{GraphMemory, MemoryNodes};
 use super::track_writer::TrackWriter;
 
 const NOTE: &str = "What CUDA's pools and graphs have committed is inferred from the calls.";
@@ -81,8 +81,8 @@ impl MemPools {
         self.with_handle(handle).is_some()
     }
 
-    pub fn knows_graph(&self, handle: u64) -> bool {
-        self.graphs.knows(handle)
+    pub fn graph(&self, handle: u64) -> Option<&MemoryNodes> {
+        self.graphs.nodes_of(handle)
     }
 
     pub fn is_on_host(&self, handle: u64) -> bool {
@@ -269,19 +269,35 @@ impl MemPools {
         }
     }
 
-    /// Graphs share their memory, which is committed at a launch and released only by a trim.
-    fn apply_to_graphs(&mut self, journal: &mut TrackWriter, call: &Call) {
-        if matches!(call.op, op::GRAPH_NODE | op::POOL_ALLOC) && !self.has_graph_memory() {
-            self.add(journal, CudaPoolKind::Graphs, call);
-        }
-        let needed = self.graphs.apply(call);
+    /// Returns whether a free was captured, so that it happens only when its graph is launched.
+    pub fn capture_free(&mut self, call: &Call) -> bool {
+        call.is_stream_ordered() && self.is_captured(call) && self.graphs.capture_free(call)
+    }
+
+    fn add_allocation_node(&mut self, journal: &mut TrackWriter, call: &Call) {
+        let index =
+            self.graph_memory().unwrap_or_else(|| self.add(journal, CudaPoolKind::Graphs, call));
+        let range = &self.all[index].range;
+        let block = Object {
+            parent: Some(range.id),
+            pool: range.pool,
+            origin: journal.origin_of(call),
+            ..Object::new(ObjectKind::Block, call.extent())
+        };
+        self.graphs.add_allocation(call, block);
+    }
+
+    /// Graphs share the memory that no live block has, which only a trim releases. A launch commits
+    /// enough for its nodes, and the blocks that it keeps are charged here.
+    pub fn launch(&mut self, journal: &mut Journal, nodes: &MemoryNodes) {
         let Some(index) = self.graph_memory() else { return };
         let memory = &mut self.all[index];
-        let committed = match call.op {
-            op::GRAPH_TRIM => Bytes::ZERO,
-            _ => memory.range.committed.max(needed.round_up(CHUNK)),
-        };
-        memory.commit(journal, committed);
+        let needed = memory.chunks.size() + nodes.size().round_up(CHUNK);
+        for block in &nodes.kept {
+            memory.used += block.size;
+            memory.chunks.add(block.extent());
+        }
+        memory.commit(journal, memory.range.committed.max(needed).max(memory.chunks.size()));
     }
 
     /// Returns the block that the call made, if any, for the caller to record.
@@ -289,6 +305,10 @@ impl MemPools {
         match call.op {
             op::POOL_ALLOC if call.address() == Address::NULL => {}
             op::POOL_ALLOC if !self.is_captured(call) => return Some(self.allocate(journal, call)),
+            op::POOL_ALLOC => self.add_allocation_node(journal, call),
+            op::GRAPH_NODE if call.freed_by_node().is_none() => {
+                self.add_allocation_node(journal, call)
+            }
             op::DEFAULT_POOL if self.knows(call.handle()) => {}
             op::DEFAULT_POOL | op::POOL_CREATE => {
                 let index = match call.op {
@@ -303,7 +323,12 @@ impl MemPools {
                 self.apply_to_pool(journal, call);
             }
             op::SYNC => self.synchronise(journal),
-            _ => self.apply_to_graphs(journal, call),
+            op::GRAPH_TRIM => {
+                if let Some(index) = self.graph_memory() {
+                    self.all[index].release_idle(journal, Bytes::ZERO);
+                }
+            }
+            _ => self.graphs.apply(call),
         }
         None
     }

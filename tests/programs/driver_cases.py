@@ -256,6 +256,54 @@ def captured_graph():
     launch(graph)
 
 
+def capture(stream, work):
+    graph = c_uint64()
+    call("cuStreamBeginCapture_v2", stream, 0)
+    result = work()
+    call("cuStreamEndCapture", stream, byref(graph))
+    return graph.value, result
+
+
+def solve(stream, mib):
+    """Returns a block that outlives its graph, which is launched three times."""
+
+    def work():
+        scratch = make("cuMemAllocAsync", 64 * MIB, stream)
+        residual = make("cuMemAllocAsync", mib * MIB, stream)
+        call("cuMemFreeAsync", scratch, stream)
+        return residual
+
+    graph, residual = capture(stream, work)
+    auto_free_on_launch = 1
+    executable = make("cuGraphInstantiateWithFlags", graph, auto_free_on_launch)
+    for _ in range(3):
+        call("cuGraphLaunch", executable, stream)
+    call("cuGraphExecDestroy", executable)
+    call("cuGraphDestroy", graph)
+    return residual
+
+
+def graph_leak():
+    stream = make("cuStreamCreate", 1)
+    for step in range(30):
+        solve(stream, 256 + step % 3 * 32)
+    call("cuDeviceGraphMemTrim", 0)
+
+
+def graph_frees():
+    """Five blocks outlive their graphs. The last is freed only in a graph that is never launched."""
+    stream = make("cuStreamCreate", 1)
+    blocks = [solve(stream, mib) for mib in (32, 64, 128, 256, 512)]
+    call("cuMemFreeAsync", blocks[0], stream)
+    launch(capture(stream, lambda: call("cuMemFreeAsync", blocks[1], stream))[0])
+    graph, free = make("cuGraphCreate", 0), 11
+    make("cuGraphAddMemFreeNode", graph, 0, 0, blocks[2])
+    make("cuGraphAddNode_v2", graph, 0, 0, 0, structure(32, at_0=free, at_16=blocks[3]))
+    launch(graph)
+    capture(stream, lambda: call("cuMemFreeAsync", blocks[4], stream))
+    call("cuDeviceGraphMemTrim", 0)
+
+
 def copies():
     """Of 2,000, 6,000, 700 and 300 bytes."""
     host_type, device_type = 1, 2

@@ -78,7 +78,7 @@ class Tracing(OnStandins):
         named = {row.get("name"): row for row in rows}
         for name, held, release in (
             ("stages.0.gain", "`net`", "del net, optimizer, loss, outputs"),
-            ("stages.0.gain.grad", "`net`", "del net"),
+            ("stages.0.gain.grad", "`net`", "del net, optimizer"),
             ("momentum_buffer of stages.0.gain", "`optimizer`", "del optimizer"),
             (None, "the autograd graph of `loss`", "del loss, outputs"),
         ):

@@ -25,7 +25,8 @@ static int new_handle(word *handle) {
 int place_node(word *address, word size) {
     static word next;
     if (!next && reserve(&next, WINDOW) != OK) return OUT_OF_MEMORY;
-    *address = next;
+    // Each node starts at a chunk of 32 MiB.
+    *address = next = (next + 32 * MIB - 1) / (32 * MIB) * (32 * MIB);
     next += size;
     return OK;
 }
@@ -77,6 +78,9 @@ int cuDevicePrimaryCtxReset_v2(int device) { TRACED(reset(), device); }
 int cuCtxDestroy_v2(word context) { TRACED(destroy_context(context), context); }
 int cuArrayDestroy(word array) { TRACED(OK, array); }
 int cuGraphLaunch(word executable, word stream) { TRACED(OK, executable, stream); }
+int cuGraphDestroy(word graph) { TRACED(OK, graph); }
+int cuGraphExecDestroy(word executable) { TRACED(OK, executable); }
+int cuDeviceGraphMemTrim(int device) { TRACED(OK, device); }
 int cuMemcpy2D_v2(word copy) { TRACED(OK, copy); }
 int cuMemcpy3D_v2(word copy) { TRACED(OK, copy); }
 
@@ -109,7 +113,7 @@ int cuGraphAddMemAllocNode(word made, word graph, word earlier, word count, word
 }
 
 int cuGraphAddMemFreeNode(word made, word graph, word earlier, word count, word address) {
-    return OK;
+    TRACED(OK, made, graph, earlier, count, address);
 }
 
 int cuGraphAddNode_v2(word made, word graph, word earlier, word edges, word count, word *node) {

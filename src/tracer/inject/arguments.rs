@@ -2,7 +2,7 @@
 
 use gpumem_protocol::functions::{
     ANY_NODE_OFFSET, ArgumentSource, BATCH_3D_EXTENT_OFFSET, BATCH_3D_STRIDE, CopyLayout,
-    CudaArrayKind, NODE_SIZE_OFFSET, copy_direction,
+    CudaArrayKind, copy_direction,
 };
 
 use super::system::{WORD, read_field};
@@ -12,6 +12,7 @@ const CU_MEMORYTYPE_HOST: u32 = 1;
 const CU_MEMORYTYPE_DEVICE: u32 = 2;
 const CU_MEMORYTYPE_ARRAY: u32 = 3;
 const CU_GRAPH_NODE_TYPE_MEM_ALLOC: u32 = 10;
+const CU_GRAPH_NODE_TYPE_MEM_FREE: u32 = 11;
 /// With `CUDA_ARRAY3D_LAYERED` or `CUDA_ARRAY3D_CUBEMAP`, the depth counts layers, which every
 /// mipmap level has.
 const HAS_LAYERS: u32 = 0x05;
@@ -123,6 +124,10 @@ impl Arguments {
                     let pointer: usize = self.at(position);
                     if pointer == 0 { 0 } else { read_field(pointer, offset) }
                 }
+                ArgumentSource::FreedByNode(position) => match self.node_type(position) {
+                    CU_GRAPH_NODE_TYPE_MEM_FREE => read_field(self.at(position), ANY_NODE_OFFSET),
+                    _ => 0,
+                },
                 ArgumentSource::ArraySize(array) => self.array_size(array),
                 ArgumentSource::CopySize(layout) => {
                     product(self.at::<usize>(0) + layout.width, layout.dimensions)
@@ -144,19 +149,21 @@ impl Arguments {
         }
     }
 
-    /// `cuGraphAddNode` adds nodes of every type.
+    /// # Safety
+    /// The argument must be null, or point to a `CUgraphNodeParams`.
+    unsafe fn node_type(self, position: usize) -> u32 {
+        // SAFETY: the parameters of any node begin with its type, and null is not followed.
+        unsafe { self.read(ArgumentSource::Input(position, 0), true) as u32 }
+    }
+
+    /// Returns whether the node makes or frees an allocation. `cuGraphAddNode` adds every type.
     ///
     /// # Safety
     /// The fields must be those of a function that adds a node.
     pub unsafe fn is_allocation_node(self, fields: &[ArgumentSource]) -> bool {
-        let &[_, ArgumentSource::Input(position, offset), _] = fields else { return true };
-        if offset != ANY_NODE_OFFSET + NODE_SIZE_OFFSET {
-            return true;
-        }
-        // SAFETY: the parameters of any node begin with its type, and null is not followed.
-        unsafe {
-            self.read(ArgumentSource::Input(position, 0), true) as u32
-                == CU_GRAPH_NODE_TYPE_MEM_ALLOC
-        }
+        let Some(&ArgumentSource::FreedByNode(position)) = fields.last() else { return true };
+        // SAFETY: the table has this field only for a pointer to a `CUgraphNodeParams`.
+        let kind = unsafe { self.node_type(position) };
+        matches!(kind, CU_GRAPH_NODE_TYPE_MEM_ALLOC | CU_GRAPH_NODE_TYPE_MEM_FREE)
     }
 }

@@ -24,6 +24,9 @@ pub enum ArgumentSource {
     Batch3dSize,
     /// This is the size of the one `CUDA_MEMCPY3D_BATCH_OP` that the first argument points to.
     Operation3dSize,
+    /// This is the address that the `CUgraphNodeParams` at a position frees, or 0 for another type
+    /// of node.
+    FreedByNode(usize),
 }
 
 /// The kind of CUDA array that a call creates, which decides the layout of its descriptor.
@@ -80,9 +83,10 @@ pub const BATCH_3D_STRIDE: usize = 112;
 
 /// Returns the arguments of `op::GRAPH_NODE`, for parameters that lie at that offset from that
 /// pointer argument.
-const fn node(position: usize, offset: usize) -> [ArgumentSource; 3] {
+const fn node(position: usize, offset: usize) -> [ArgumentSource; 4] {
     let address = Result(position, offset + NODE_ADDRESS_OFFSET);
-    [address, Input(position, offset + NODE_SIZE_OFFSET), Word(1)]
+    let freed = if offset == 0 { NOTHING } else { ArgumentSource::FreedByNode(position) };
+    [address, Input(position, offset + NODE_SIZE_OFFSET), Word(1), freed]
 }
 
 /// Each entry has a function's name, the kind of record that it makes, and that record's arguments.
@@ -95,7 +99,7 @@ pub const FUNCTIONS: &[(&str, u16, &[ArgumentSource])] = &[
     ("cuMemAllocHost_v2", op::PINNED, &[OUT, Word(1)]),
     ("cuMemHostRegister_v2", op::PINNED, &[Word(0), Word(1)]),
     ("cuMemFree_v2", op::FREE, &[Word(0)]),
-    ("cuMemFreeAsync", op::FREE, &[Word(0)]),
+    ("cuMemFreeAsync", op::FREE, &[Word(0), NOTHING, Fixed(1), Word(1)]),
     ("cuMemFreeHost", op::FREE, &[Word(0)]),
     ("cuMemHostUnregister", op::FREE, &[Word(0)]),
     ("cuMemAllocAsync", op::POOL_ALLOC, &[OUT, Word(1), Fixed(0), Word(2)]),
@@ -113,6 +117,7 @@ pub const FUNCTIONS: &[(&str, u16, &[ArgumentSource])] = &[
     ("cuMemPoolTrimTo", op::POOL_TRIM, &[Word(0), Word(1)]),
     ("cuMemPoolSetAttribute", op::POOL_THRESHOLD, &[Word(0), Result(2, 0)]),
     ("cuGraphAddMemAllocNode", op::GRAPH_NODE, &node(4, 0)),
+    ("cuGraphAddMemFreeNode", op::GRAPH_NODE, &[NOTHING, NOTHING, Word(1), Word(4)]),
     ("cuGraphAddNode", op::GRAPH_NODE, &node(4, ANY_NODE_OFFSET)),
     ("cuGraphAddNode_v2", op::GRAPH_NODE, &node(5, ANY_NODE_OFFSET)),
     ("cuGraphAddNode_v3", op::GRAPH_NODE, &node(5, ANY_NODE_OFFSET)),

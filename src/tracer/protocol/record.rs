@@ -17,10 +17,12 @@ pub mod op {
     pub const PINNED: u16 = 3;
     pub const RESERVE: u16 = 4;
     pub const UNMAP: u16 = 5;
-    /// The arguments are the address, the size and the graph.
+    /// The arguments are the address, the size and the graph. A free node has its address as the
+    /// fourth, and the first two then mean nothing.
     pub const GRAPH_NODE: u16 = 6;
-    /// The argument is the address.
+    /// The arguments are the address, and for a stream-ordered free 0, 1 and the stream.
     pub const FREE: u16 = 7;
+    /// The argument is the address.
     pub const UNRESERVE: u16 = 8;
     pub const IMPORT: u16 = 9;
     /// The arguments are the address, the size, the pool or 0, and the stream.

@@ -130,6 +130,23 @@ fn every_node_of_a_graph_counts_whether_it_was_added_or_captured() {
 }
 
 #[test]
+fn an_allocation_that_outlives_its_graph_is_a_block_of_its_own_line() {
+    let report = case("graph_leak");
+    let leaked = 30 * 288 * MIB;
+    assert_eq!(report["figures"]["final_used"], leaked);
+    assert_eq!(report["figures"]["final_committed"], leaked);
+    assert_eq!(report["figures"]["peak_committed"], leaked + 64 * MIB);
+    assert!(report["findings"].to_string().contains("leak"), "{report}");
+}
+
+#[test]
+fn a_graphs_allocation_is_freed_by_a_call_or_by_the_launch_of_a_free_node() {
+    let figures = &case("graph_frees")["figures"];
+    assert_eq!(figures["peak_used"], 992 * MIB);
+    assert_eq!([&figures["final_used"], &figures["final_committed"]], [512 * MIB; 2]);
+}
+
+#[test]
 fn copies_of_every_shape_have_their_sizes() {
     let mut events = case_events("copies");
     events.retain(|event| event["event"] == "transfer");

@@ -40,7 +40,8 @@ def equations(jaxpr: Any, callers: tuple[Any, ...] = ()) -> Iterator[tuple[Any, 
         for value in equation.params.values():
             parts = value if isinstance(value, tuple) else (value,)
             inner.extend(part for part in parts if hasattr(part, "eqns"))
-        if not inner:
+        # A scan stacks its steps' results, so its own are larger than any inside it.
+        if not inner or equation.primitive.name == "scan":
             yield (equation, *callers)
         for each in inner:
             yield from equations(each, (equation, *callers))

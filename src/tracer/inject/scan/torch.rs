@@ -13,6 +13,8 @@ use crate::cpython::{PyRef, PyType};
 const DEEPEST_MODEL: usize = 64;
 /// The raw form runs no unpacking hook, which under checkpointing would compute again.
 const SAVED: &str = "_raw_saved_";
+/// An `AccumulateGrad` node has its leaf tensor under this name.
+const LEAF: &str = "variable";
 /// This covers a node's Python object, and its slots in the table and on the stack.
 const BYTES_PER_NODE: usize = 320;
 
@@ -102,7 +104,9 @@ impl<'a> TorchOwners<'a> {
                 && ask(&self.torch.is_leaf).and_then(|it| it.integer()) == Some(1)
                 && let Some(gradient) = ask(&self.torch.grad)
             {
-                buffers.add(&gradient, || info(&name, ".grad", "gradient"), budget);
+                let mut info = info(&name, ".grad", "gradient");
+                info.holding.join(&(walk.holding_of)(&weight).unwrap_or_default());
+                buffers.add(&gradient, || info, budget);
             }
         }
         for (name, buffer) in entries_of(module, c"_buffers") {
@@ -174,10 +178,18 @@ impl<'a> TorchOwners<'a> {
     /// Returns the tensors that a node has saved for the backward pass, unless that has freed them.
     fn saved_by(&mut self, node: &PyRef) -> Vec<PyRef> {
         let names = self.saved_names.entry(node.class()).or_insert_with(|| {
+            let is_leaf = node.class().class_name().is_some_and(|it| it == "AccumulateGrad");
             let names = node.names_in_class().into_iter().flat_map(PyRef::items);
-            names.filter(|name| name.text().is_some_and(|it| it.starts_with(SAVED))).collect()
+            names
+                .filter(|name| {
+                    name.text().is_some_and(|it| it.starts_with(SAVED) || (is_leaf && it == LEAF))
+                })
+                .collect()
         });
         let saved = names.iter().filter_map(|name| node.attribute_named(name));
+        if matches!(&names[..], [name] if name.text() == Some(LEAF)) {
+            return saved.collect();
+        }
         let saved = saved
             .flat_map(|it| if it.length().is_some() { it.items().collect() } else { vec![it] });
         saved.filter_map(|variable| variable.attribute(c"data")).collect()
