@@ -22,11 +22,15 @@ const SERVERS: [(Framework, &str); 3] = [
     (Framework::Sglang, "sglang/srt/ | mem.fraction.static"),
     (
         Framework::Vllm,
-        "vllm/(?:v1|worker|model_executor|engine|attention)/ | cumem_allocator | gpu kv cache size
+        "vllm/(?:v1|worker|model_executor|engine|attention|executor|compilation)/
+         | cumem_allocator | gpu kv cache size
          | when warming up (?:sampler|pooler) | lowering --gpu-memory-utilization",
     ),
     (Framework::Ollama, r"ollama | llama runner (?:process)? (?:has)? terminated"),
 ];
+
+/// Matches the GPU's number as PyTorch, TensorFlow and XLA give it.
+const DEVICE: &str = r"(?:[.(] gpu | device:gpu: | on device (?:ordinal)?) ([0-9]{1,2})";
 
 /// Matches a KV connector in vLLM's arguments, configuration or log. Source files named after it
 /// are not evidence, since they run without one too.
@@ -51,8 +55,7 @@ fn occasion(found: &ParsedMessage, message: LogSpan) -> Option<OomScenario> {
 
 /// Returns the number of the GPU that ran out, undoing the renumbering by `CUDA_VISIBLE_DEVICES`.
 fn device(message: LogSpan) -> Option<u32> {
-    let named =
-        message.following(UP_TO_DEVICE).find("(?:gpu:? | on device (?:ordinal)?) ([0-9]{1,2})");
+    let named = message.following(UP_TO_DEVICE).find(DEVICE);
     let named = named.and_then(|found| found.word(1).parse::<u32>().ok());
     let visible = r#"cuda_visible_devices ["'\]]* = ["']? ([0-9]{1,2} (?:,[0-9]{1,2})*)"#;
     let Some(visible) = message.all_before().all(visible).last() else { return named };

@@ -1,6 +1,7 @@
 //! Normalizes log text for matching. It removes colour codes, escapes, line prefixes and all white
 //! space, and converts to lower case, so that line wrapping no longer matters.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -23,9 +24,10 @@ static COLOUR: LazyPattern = LazyPattern::new(concat!(
     r"|\[[0-9;]{1,12}m",
 ));
 /// Matches JSON, HTML and Markdown escaping. A notebook, for example, stores a traceback as a JSON
-/// list of strings.
+/// list of strings. It also matches a Windows path, so that `\torch` is not taken for a tab.
 static ESCAPE: LazyPattern = LazyPattern::new(concat!(
     r#"(?m)\{"log": ?"|", ?"stream": ?"std[a-z]+", ?"time": ?"[^"]*"\}"#,
+    r#"|(?<path>(?:(?-u:\b)[A-Za-z]:\\|File \\*")[^"\n]{1,300}?\.py)"#,
     r#"|\\+[nrt"'/]|\\u00[0-9a-fA-F]{2}|",? *$|", *""#,
     r"|&(?:gt|lt|quot|nbsp|#39);|\*\*|`",
 ));
@@ -104,14 +106,23 @@ fn one_rank_first<'a>(lines: impl Iterator<Item = &'a str>) -> (Vec<&'a str>, Op
     (ranked.into_iter().map(|(_, line)| line).collect(), own)
 }
 
-fn unescape(escape: &Captures) -> &'static str {
-    match escape[0].as_bytes() {
+fn unescape(escape: &Captures) -> Cow<'static, str> {
+    if let Some(path) = escape.name("path") {
+        let parts = path.as_str().split('\\').filter(|part| !part.is_empty());
+        return parts
+            .collect::<Vec<_>>()
+            .join("\\")
+            .replace("\\\"", "\"")
+            .replace("\\/", "/")
+            .into();
+    }
+    Cow::Borrowed(match escape[0].as_bytes() {
         [.., b'\\', b'n' | b'r'] | [b'"', ..] => "\n",
         [.., b'\\', b'"'] => "\"",
         [.., b'\\', b'\''] | b"&#39;" => "'",
         b"&gt;" => ">",
         _ => " ",
-    }
+    })
 }
 
 /// A log line with its prefixes, such as timestamp, rank and log level, removed.

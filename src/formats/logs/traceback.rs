@@ -1,14 +1,14 @@
 //! Finds the Python traceback that belongs to an OOM message, as CPython, IPython or Rich prints it.
 
-use regex::Captures;
+use regex::{Captures, Match};
 
 use super::span::LogSpan;
 use crate::pattern::LazyPattern;
 
 /// How far to search on either side of a message for its traceback.
 const REACH: usize = 30_000;
-/// How far before a message its exception's name can start.
-const EXCEPTION_START: usize = 80;
+/// How far before a message its exception's line can end, if the message is not on that line.
+const EXCEPTION_GAP: usize = 120;
 /// The most that is kept of the innermost frame's source lines.
 const SOURCE_LINES: usize = 300;
 
@@ -22,8 +22,8 @@ static FRAME: LazyPattern = LazyPattern::new(
     | ^ (?<file4> Cell \x20 In \x20? \[[0-9]+\] ) , \x20 line \x20 (?<line4> [0-9]+ )
         (?: , \x20 in \x20 (?<name4> [\w<>.]+ ) )?"#,
 );
-/// Matches IPython's arrow at the line that was running.
-static ARROW: LazyPattern = LazyPattern::new(r"(?m)^-+> *([0-9]+)");
+/// Matches the line that was running, which IPython and Rich mark among its neighbours.
+static MARKED: LazyPattern = LazyPattern::new(r"(?m)^(?:-+>|❱) *([0-9]+).*");
 /// Matches the line that ends a traceback.
 static EXCEPTION: LazyPattern =
     LazyPattern::new(r"(?m)^[\w.]*(?:Error|Exception|KeyboardInterrupt)(?::.*)?$");
@@ -51,7 +51,7 @@ fn frame(heading: &Captures, body: &str) -> TracebackFrame {
         let found = ["", "2", "3", "4"].iter().find_map(|it| heading.name(&format!("{stem}{it}")));
         found.map(|found| found.as_str())
     };
-    let line = group("line").or_else(|| Some(ARROW.captures(body)?.get(1)?.as_str()));
+    let line = group("line").or_else(|| Some(MARKED.captures(body)?.get(1)?.as_str()));
     TracebackFrame {
         file: group("file").unwrap_or_default().replace('\n', ""),
         line: line.and_then(|line| line.parse().ok()).unwrap_or(0),
@@ -78,18 +78,29 @@ impl Traceback {
             frames.reverse();
         }
         // A paste may begin with the source line of a frame whose heading was left out.
-        let source = frames.first().map_or_else(|| text.trim_end().lines().last(), |it| Some(it.1));
-        let mut source = normalized(source.unwrap_or_default());
+        let last_lines =
+            || text.trim_end().rmatch_indices('\n').nth(1).map_or(text, |it| &text[it.0..]);
+        let body = frames.first().map(|&(_, body)| body);
+        let marked = MARKED.find_iter(body.unwrap_or(text)).last().map(|line| line.as_str());
+        let mut source = normalized(marked.or(body).unwrap_or_else(last_lines));
         source.truncate(SOURCE_LINES);
         let last_frame = String::from_utf8_lossy(&source).into_owned();
         Self { frames: frames.into_iter().map(|(frame, _)| frame).collect(), last_frame }
     }
 
     fn before(message: LogSpan) -> Self {
-        let own_name = message.preceding(EXCEPTION_START).all("[a-z] error:").last();
-        let text = own_name.map_or(message, |name| name.span).preceding(REACH).as_lines();
+        let text = message.preceding(REACH).as_lines();
+        let is_ours = |line: &Match| match text.len() - line.end() {
+            0 => true,
+            gap => {
+                gap < EXCEPTION_GAP
+                    && (line.as_str().ends_with(':') || ABOUT_MEMORY.is_match(line.as_str()))
+            }
+        };
+        let own = EXCEPTION.find_iter(text).find(is_ours);
+        let text = &text[..own.map_or(text.len(), |line| line.start())];
         // An earlier traceback ends with its own exception.
-        let earlier = EXCEPTION.find_iter(text).filter(|found| found.end() < text.trim_end().len());
+        let earlier = EXCEPTION.find_iter(text);
         let start = earlier.chain(HEADING.find_iter(text)).map(|found| found.end()).max();
         Self::parse(&text[start.unwrap_or(0)..])
     }

@@ -95,6 +95,22 @@ fn each_form_of_traceback_gives_the_users_line() {
 }
 
 #[test]
+fn a_windows_path_has_no_escapes() {
+    let frame = r#"File "C:\env\site-packages\transformers\trainer.py", line 7, in train"#;
+    let log = format!("{frame}\n{}", full_gpu());
+    for log in [serde_json::to_string(&log).unwrap(), log] {
+        assert!(verdict(&log).advice[0].contains("per_device_train_batch_size"), "{log}");
+    }
+}
+
+#[test]
+fn only_the_marked_source_line_counts() {
+    let kinds_of = |source: &str| kinds(&verdict(&format!("{source}\n{}", full_gpu())));
+    assert_eq!(kinds_of("│ ❱ 8 │ p = attn_scores.exp() │\n│ 9 │ │\n│ 10 │ f(p) │"), [Temporaries]);
+    assert_eq!(kinds_of("/a.py in f()\n  8 p = attn_scores.exp()\n----> 9 f(p)"), []);
+}
+
+#[test]
 fn another_errors_traceback_is_not_the_ooms() {
     let other = traceback("a.py:validate") + "KeyError: 'x'\n";
     for log in [other.clone() + &full_gpu(), full_gpu() + &other] {

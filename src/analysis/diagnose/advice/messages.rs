@@ -96,8 +96,8 @@ fn suggest(verdict: &mut Verdict, case: &OomCase, context: &AdviceContext) -> Ve
         && case.requested >= Some(LARGE_REQUEST)
         && case.device_total.is_none();
     [
-        foremost,
         suggestions(None, settings.leading),
+        foremost,
         known(Topic::Operation),
         program,
         lesser,
