@@ -118,7 +118,7 @@ pub struct WhatIfArgs {
     #[arg(long, value_name = "SIZE", value_parser = str::parse::<AskedLimit>)]
     pub limit: Option<AskedLimit>,
     /// Combine these changes to the program, as the table names them: del,fused
-    #[arg(long, value_name = "CHANGES", value_delimiter = ',', value_parser = fix_kind)]
+    #[arg(long, value_name = "CHANGES", value_delimiter = ',', value_parser = FixKind::named)]
     pub fix: Vec<FixKind>,
     /// Of a file with several devices, ranks or runs, the one to replay, from 1; --gpu N
     /// chooses by device
@@ -130,11 +130,6 @@ pub struct WhatIfArgs {
     pub sandbox: SandboxFlags,
     #[command(flatten)]
     pub print: PrintFlags,
-}
-
-fn fix_kind(word: &str) -> Result<FixKind, String> {
-    let name = word.trim().to_lowercase().replace('_', "-");
-    name.parse().map_err(|_| format!("the changes are {}", <FixKind as strum::VariantNames>::VARIANTS.join(", ")))
 }
 
 /// The arguments of `export`.

@@ -100,6 +100,14 @@ pub enum FixKind {
     NarrowerWeights,
 }
 
+impl FixKind {
+    /// Reads a name as a user types it, or else lists the names.
+    pub fn named(word: &str) -> Result<Self, String> {
+        let name = word.trim().to_lowercase().replace('_', "-");
+        name.parse().map_err(|_| format!("the changes are {}", Self::VARIANTS.join(", ")))
+    }
+}
+
 /// What a change to the program does to a run, by a replay of the edited history.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ReplayedFix {

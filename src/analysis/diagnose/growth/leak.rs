@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, Finding, FindingKind, Object, ObjectKind, OriginId, Phase, PoolKind,
-    ProcessEnd, Symbol, format_duration, text,
+    Bytes, EventId, Finding, FindingKind, HolderKind, Object, ObjectKind, OriginId, Phase,
+    PoolKind, ProcessEnd, Symbol, format_duration, text,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -63,14 +63,14 @@ pub struct FoundLeak {
     pub blocks: Vec<(EventId, EventId)>,
     /// For each block that every round replaces with a larger one, the allocation of the first.
     pub growing: Vec<EventId>,
-    /// The blocks may be meant to stay, as a model's layers are.
-    pub may_be_layers: bool,
+    /// The loop does nothing but allocate, so its blocks may be meant to stay.
+    pub only_allocates: bool,
 }
 
 impl From<Finding> for FoundLeak {
     fn from(finding: Finding) -> Self {
         let (origin, blocks, growing) = Default::default();
-        Self { finding, origin, blocks, growing, may_be_layers: false }
+        Self { finding, origin, blocks, growing, only_allocates: false }
     }
 }
 
@@ -84,6 +84,7 @@ struct Leak<'a> {
     /// Whether the loop may run over a model's layers, because nothing shows that it runs over
     /// iterations.
     may_be_layers: bool,
+    only_allocates: bool,
 }
 
 impl Leak<'_> {
@@ -147,6 +148,11 @@ impl Leak<'_> {
         held.next().is_some_and(|note| note.name != Symbol::default())
     }
 
+    fn is_in_graph(&self) -> bool {
+        let note = self.rounds.track.annotation(self.main().blocks[0].object.id);
+        note.is_some_and(|note| note.holder == Some(HolderKind::Graph))
+    }
+
     fn keeps_graphs(&mut self) -> bool {
         let rounds = self.candidates[0].rounds.len();
         let is_forward =
@@ -167,10 +173,12 @@ impl Leak<'_> {
             "Free what each iteration leaves behind.".into()
         } else if memory.kind != ObjectKind::Block {
             format!("Reuse one pinned buffer at {site}, or free each after its copy.")
-        } else if self.keeps_graphs() {
+        } else if self.is_in_graph() || self.keeps_graphs() {
+            let unrolled = " If one backward pass is to cover all the steps, checkpoint them.";
             format!(
                 "Stop keeping the autograd graph of {site}: keep its result's .item() or \
-                 .detach(), or run it under torch.no_grad()."
+                 .detach(), or run it under torch.no_grad().{}",
+                if self.may_be_layers { unrolled } else { "" }
             )
         } else if self.may_be_layers {
             format!(
@@ -243,9 +251,15 @@ pub fn find(
         let is_cut_short = failure.is_some()
             && track.pool_kind(main.blocks[0].object.pool) == Some(PoolKind::Torch)
             && finder.rounds.backward_passes(main.events()) == 0;
-        let may_be_layers =
-            main.blocks.len() > 1 && (is_cut_short || !finder.frees_meanwhile(main));
-        let leak = Leak { rounds: finder.rounds, candidates: piles, earlier, may_be_layers };
+        let only_allocates = main.blocks.len() > 1 && !finder.frees_meanwhile(main);
+        let may_be_layers = only_allocates || (main.blocks.len() > 1 && is_cut_short);
+        let leak = Leak {
+            rounds: finder.rounds,
+            candidates: piles,
+            earlier,
+            may_be_layers,
+            only_allocates,
+        };
         // A slow leak gains little in the stretch that is kept, and much in the hours before it.
         let seen =
             if track.evicted() > 0 && !leak.gain().is_zero() { leak.leaked() } else { leak.gain() };
@@ -278,6 +292,6 @@ pub fn find(
         origin: leak.main().blocks[0].object.origin,
         blocks: blocks.collect(),
         growing: growing.iter().map(|candidate| candidate.rounds[0]).collect(),
-        may_be_layers: leak.may_be_layers,
+        only_allocates: leak.only_allocates,
     })
 }

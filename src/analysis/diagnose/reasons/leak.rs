@@ -61,7 +61,7 @@ pub fn accumulation(search: &mut ReasonSearch) -> Option<Candidate> {
     // Blocks from before the events that are kept cannot be edited.
     let is_whole = !leaked.is_empty() && search.track.evicted() == 0;
     let fix = if is_whole { Fix::exact(FixKind::EndLeak, fix.text, edit) } else { fix };
-    if leak.may_be_layers {
+    if leak.only_allocates {
         return Some(Candidate::need(reason, vec![Fix { kind: FixKind::SmallerBatch, ..fix }]));
     }
     search.claim(&alive);

@@ -23,6 +23,9 @@ const WORTHWHILE_SAVING: Bytes = Bytes::mib(32);
 const NEED_SHARE: f64 = 0.15;
 const LISTED_SHARE: f64 = 0.05;
 
+/// A fix is dropped unless it saves more than this share of the peak.
+const LEAST_SAVING: f64 = 0.01;
+
 /// How much a reason matters. The first variant matters most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
@@ -144,8 +147,9 @@ impl Ranking<'_> {
         };
         let mut fixes = fixes.into_iter().map(tried).collect_vec();
         // A leak is worth ending even if the peak came before it had grown.
+        let least = self.replayer.peak().scaled(LEAST_SAVING);
         fixes.retain(|it| {
-            it.saves() != Some(Bytes::ZERO)
+            it.saves().is_none_or(|saves| saves > least)
                 || it.fix.kind == FixKind::EndLeak
                 || (is_waste && self.search.case.is_some())
         });

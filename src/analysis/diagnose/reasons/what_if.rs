@@ -14,8 +14,6 @@ use crate::whatif::{self, HistoryEdit, WhatIfError, WhatIfQuestion};
 
 /// A timeline has at most this many points, which is more than a terminal has columns.
 const TIMELINE_POINTS: usize = 480;
-/// A fix is listed if it saves this share of the peak.
-const LEAST_SAVING: f64 = 0.01;
 /// Fixes up to this cost leave the program's results and its speed nearly as they are.
 const DEAREST_BY_DEFAULT: FixKind = FixKind::Donate;
 
@@ -50,8 +48,7 @@ fn of_search(mut search: ReasonSearch, question: &WhatIfQuestion) -> Option<Prog
     let ranking = Ranking { search, replayer, is_allocators_fault: false };
     let tried = ranking.rank(candidates).into_iter().flat_map(|reason| reason.fixes);
     let replayer = &ranking.replayer;
-    let least = replayer.peak().scaled(LEAST_SAVING);
-    let tried = tried.filter(|it| it.outcome.is_some_and(|outcome| outcome.saves > least));
+    let tried = tried.filter(|it| it.outcome.is_some_and(|outcome| !outcome.saves.is_zero()));
     let fixes = tried.map(|it| it.fix).sorted_by_key(|fix| fix.kind).collect_vec();
     fixes.first()?;
     let mut each = fixes.iter().map(|fix| replayed(search, replayer, &[fix])).collect_vec();

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use gpumem_analysis::query::{CodeKind, classified_frames, fullest_position, simulated_gpu};
 use gpumem_analysis::diagnose;
+use gpumem_analysis::query::{CodeKind, classified_frames, fullest_position, simulated_gpu};
 use gpumem_core::model::{GpuInventory, Provenance};
 use gpumem_core::store::Track;
 
