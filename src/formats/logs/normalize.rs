@@ -72,6 +72,9 @@ impl NormalizedLog {
     fn offset_in_lines(&self, at: usize) -> usize {
         let line = self.line_starts.partition_point(|&(start, _)| start <= at).saturating_sub(1);
         let (start, from) = self.line_starts.get(line).copied().unwrap_or_default();
+        if at == start {
+            return from;
+        }
         let kept = self.lines.bytes().enumerate().skip(from).filter(|it| it.1.is_ascii_graphic());
         kept.map(|(offset, _)| offset).nth(at.saturating_sub(start)).unwrap_or(self.lines.len())
     }
