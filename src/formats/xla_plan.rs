@@ -12,6 +12,8 @@ const MAX_STACK_DEPTH: usize = 128;
 /// Only this many of an allocation's largest values are examined, since the overlap check is
 /// quadratic.
 const MAX_VALUES: usize = 2000;
+/// Messages give sizes to three digits, and an allocator may round a request up.
+const ROUNDING: f64 = 0.01;
 /// The names of XLA's `PrimitiveType` values, starting from 1.
 const TYPES: [&str; 18] = [
     "bool",
@@ -317,8 +319,11 @@ impl HloModuleProto {
 }
 
 impl HloProto {
-    fn allocation_of(&self, size: Bytes) -> Option<&BufferAllocationProto> {
-        self.assignment.allocations.iter().find(|it| it.size == size.0 && !it.is_parameter)
+    /// Returns the allocation that is nearest to a size, if it is within `margin` of it.
+    fn allocation_of(&self, size: Bytes, margin: Bytes) -> Option<&BufferAllocationProto> {
+        let distance = |it: &&BufferAllocationProto| it.size.abs_diff(size.0);
+        let allocations = self.assignment.allocations.iter().filter(|it| !it.is_parameter);
+        allocations.min_by_key(distance).filter(|it| distance(it) <= margin.0)
     }
 
     /// Returns an allocation's values, largest first. Values that reuse the same bytes count once,
@@ -343,9 +348,9 @@ impl HloProto {
     }
 }
 
-/// Returns the values planned in the XLA allocation of size `request`, largest first. The result is
-/// empty unless exactly one executable has such an allocation, or the error `message` names one of
-/// those that do.
+/// Returns the values planned in the XLA allocation of size `request`, largest first. An executable
+/// that the error `message` names may match a rounded size. Otherwise the size must be exact, and
+/// the result is empty if different functions have such an allocation.
 pub fn values_planned_in(space: &[u8], request: Bytes, message: &str) -> Vec<PlannedValue> {
     // The profiler appends a zero byte, which is not valid protobuf.
     let space = XSpace::decode(space).or_else(|error| match space {
@@ -355,13 +360,23 @@ pub fn values_planned_in(space: &[u8], request: Bytes, message: &str) -> Vec<Pla
     let kinds = space.unwrap_or_default().planes.into_iter().flat_map(|plane| plane.kinds);
     let stats = kinds.flat_map(|kind| kind.value.stats);
     let plans = stats.filter_map(|stat| HloProto::decode(stat.bytes.as_slice()).ok());
-    let mut plans: Vec<_> = plans.filter(|plan| plan.allocation_of(request).is_some()).collect();
-    let words = || message.split(|c: char| !c.is_alphanumeric() && c != '_');
-    if plans.len() > 1 {
-        plans.retain(|plan| words().any(|word| word == plan.module.name));
-    }
-    match plans.as_slice() {
-        [plan] => plan.allocation_of(request).map(|it| plan.values_in(it)).unwrap_or_default(),
-        _ => Vec::new(),
-    }
+    let plans: Vec<_> = plans.collect();
+    let words: Vec<_> = message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let named = plans.iter().filter(|plan| words.contains(&plan.module.name.as_str()));
+    let margin = request.scaled(ROUNDING);
+    let nearest = named
+        .filter_map(|plan| Some((plan, plan.allocation_of(request, margin)?)))
+        .min_by_key(|(_, allocation)| allocation.size.abs_diff(request.0));
+    let exact = || {
+        let exact =
+            plans.iter().filter_map(|it| Some((it, it.allocation_of(request, Bytes::ZERO)?)));
+        let exact: Vec<_> = exact.collect();
+        // One function is compiled again for each GPU, and for each new weak type or sharding.
+        let &(last, allocation) = exact.last()?;
+        exact.iter().all(|(it, _)| it.module.name == last.module.name).then_some((last, allocation))
+    };
+    nearest.or_else(exact).map(|(plan, allocation)| plan.values_in(allocation)).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests;

@@ -11,10 +11,12 @@ const ROUNDING: f64 = 0.01;
 /// XLA autotunes kernels on buffers with an 8 MiB redzone on either side, to catch stray writes.
 const REDZONES: Bytes = Bytes::mib(16);
 const MOST_TEMPORARIES: usize = 100;
+/// So many of a function's largest values are listed if none has the request's size.
+const MOST_UNMATCHED: usize = 10;
 /// A value with less than this share of the request does not explain it.
 const NOTABLE_SHARE: f64 = 0.005;
 const FROM_JAXPR: &str = "XLA was still compiling, and trying kernels out on buffers of full size. \
-    The values listed are the function's own of that size, some of which it would have fused away.";
+    The values listed are the function's own, some of which it would have fused away.";
 
 /// A Python exception whose message was recognised as an out-of-memory error.
 pub struct OomException {
@@ -45,9 +47,22 @@ impl OomException {
         values
     }
 
-    fn traced(&self, request: Bytes) -> Vec<PlannedValue> {
+    /// XLA may have padded, merged or converted the value that it asked for, and an error of the
+    /// autotuner's may give no size. The function's largest values then say most.
+    fn traced(&self, request: Option<Bytes>) -> Vec<PlannedValue> {
+        let values = self.exception.values.iter();
+        let request = request.unwrap_or_default();
         let sizes = request.saturating_sub(REDZONES + Bytes::mib(1)).max(request / 2)..=request;
-        self.exception.values.iter().filter(|value| sizes.contains(&value.size)).cloned().collect()
+        let matching: Vec<_> = values
+            .clone()
+            .filter(|it| !it.size.is_zero() && sizes.contains(&it.size))
+            .cloned()
+            .collect();
+        if !matching.is_empty() {
+            return matching;
+        }
+        let smallest = request.scaled(NOTABLE_SHARE);
+        values.filter(|it| it.size >= smallest).take(MOST_UNMATCHED).cloned().collect()
     }
 
     /// Adds the values that the request was for, and the exception's stack if the OOM came on a
@@ -56,10 +71,9 @@ impl OomException {
         if !has_stack {
             oom.origin = journal.python_origin(&self.exception.stack);
         }
-        let Some(request) = oom.requested else { return };
-        let mut values = self.planned(request);
+        let mut values = oom.requested.map(|it| self.planned(it)).unwrap_or_default();
         if values.is_empty() {
-            values = self.traced(request);
+            values = self.traced(oom.requested);
             oom.notes.extend((!values.is_empty()).then(|| FROM_JAXPR.into()));
         }
         let temporary = |PlannedValue { size, shape, dtype, operation, stack }| {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from gpumem_hook import binary, roots, scan, xla_plugin
+from gpumem_hook import binary, jax_values, roots, scan, xla_plugin
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "programs"))
 from undisturbed_scan import disturbed_scans  # noqa: E402
@@ -52,6 +52,20 @@ def arrays():
     )
     rows = [row for row in json.loads(results[0]) if "name" in row]
     return sorted([row["name"], row["shape"], str(results[1 + row["dtype"]])] for row in rows)
+
+
+def scan_values():
+    """Returns the largest value of a scan under `grad`, which is a residual of all its steps."""
+
+    def loss(x):
+        def step(x, _):
+            return jnp.sin(x[:, None] * x[None]).sum(0), None
+
+        return jax.lax.scan(step, x, length=400)[0].sum()
+
+    jax_values.is_compiling = lambda: True
+    jax_values.jaxpr_being_compiled = lambda: jax.make_jaxpr(jax.grad(loss))(jnp.ones(2048))
+    return jax_values.largest_values(jax)[0]["shape"]
 
 
 def threads():

@@ -34,6 +34,9 @@ class Plugin(unittest.TestCase):
         whole, shard = ["weights", [3, 5], "bfloat16"], ["spread", [4], "float32"]
         self.assertEqual(found, [shard, shard, whole])
 
+    def test_the_values_of_a_function_include_what_a_scan_stacks(self):
+        self.assertEqual(self.traced("scan_values")[0], [400, 2048, 2048])
+
     def test_no_other_thread_runs_during_a_heap_scan(self):
         self.assertEqual(self.traced("threads")[0], {"scans": 50, "disturbed": 0})
 

@@ -291,7 +291,7 @@ def graph_leak():
 
 
 def graph_frees():
-    """Five blocks outlive their graphs. The last is freed only in a graph that is never launched."""
+    """Five blocks outlive their graphs. The graph that frees the last is never launched."""
     stream = make("cuStreamCreate", 1)
     blocks = [solve(stream, mib) for mib in (32, 64, 128, 256, 512)]
     call("cuMemFreeAsync", blocks[0], stream)

@@ -140,7 +140,7 @@ except MemoryError: print('caught')";
         assert_eq!(failure["action"], "oom");
         if !list["note"].to_string().contains("without the GIL") {
             let variables = list["variables"].as_array().unwrap();
-            assert_eq!(column(variables, "name"), ["scores", "batch[...]"], "{python}");
+            assert_eq!(column(variables, "name"), ["scores", "batch.data"], "{python}");
             assert_eq!(column(variables, "bytes"), [MIB, 4 * MIB].map(|it| it.to_string()));
         }
     }

@@ -130,13 +130,13 @@ fn every_node_of_a_graph_counts_whether_it_was_added_or_captured() {
 }
 
 #[test]
-fn an_allocation_that_outlives_its_graph_is_a_block_of_its_own_line() {
+fn an_allocation_that_outlives_its_graph_is_a_block_that_can_leak() {
     let report = case("graph_leak");
     let leaked = 30 * 288 * MIB;
     assert_eq!(report["figures"]["final_used"], leaked);
     assert_eq!(report["figures"]["final_committed"], leaked);
     assert_eq!(report["figures"]["peak_committed"], leaked + 64 * MIB);
-    assert!(report["findings"].to_string().contains("leak"), "{report}");
+    assert_eq!(report["findings"][0]["kind"], "growth");
 }
 
 #[test]

@@ -63,6 +63,12 @@ def is_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & CO_OPTIMIZED)
 
 
+def file_of(module: object) -> str:
+    """Any attribute of a lazy module can set off an import, so only plain ones are asked."""
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return file if type(file) is str else ""
+
+
 class OwnModules:
     """Lists the user's modules, and looks again only when more have been imported."""
 
@@ -74,18 +80,19 @@ class OwnModules:
         modules = sys.modules.copy()
         if len(modules) != self.count:
             self.count = len(modules)
-            self.names = [name for name in modules if self.is_own(name, modules[name])]
+            # Most modules are parts of a few installed packages, and need no look of their own.
+            files = {name: file_of(modules[name]) for name in modules if "." not in name}
+            foreign = {name for name in files if files[name] and not is_own_file(files[name])}
+            foreign.add(str(__package__))
+            names = (name for name in modules if name.partition(".")[0] not in foreign)
+            self.names = [
+                it for it in names if (file := file_of(modules[it])) and is_own_file(file)
+            ]
         for name in self.names:
             if type(modules.get(name)) is ModuleType:
                 yield HolderScope(
                     vars(modules[name]), "variable", f"{name}.{{}}", f"`{name}.{{}}`", None
                 )
-
-    @staticmethod
-    def is_own(name: str, module: object) -> bool:
-        # Any attribute of a lazy module can set off an import.
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        return type(file) is str and is_own_file(file) and not name.startswith(str(__package__))
 
 
 own_modules = OwnModules()
