@@ -6,7 +6,7 @@ use gpumem_core::store::{Journal, Track};
 
 use super::message::{HeapScan, LiveArray, ScanOccasion};
 
-/// Remembers the blocks whose holder was found at an OOM, which only another OOM may change.
+/// Remembers the blocks whose holder was found at an OOM, which no later scan changes.
 #[derive(Default)]
 pub struct ScannedBlocks {
     held_at_oom: HashSet<ObjectId>,
@@ -26,9 +26,8 @@ impl ScannedBlocks {
     ) -> bool {
         match scan.occasion {
             _ if array.holder.is_none() => false,
-            ScanOccasion::Oom => true,
             _ if self.held_at_oom.contains(&block.id) => false,
-            ScanOccasion::Routine => true,
+            ScanOccasion::Oom | ScanOccasion::Routine => true,
             // The model of a function that has returned is garbage at exit, but was not in the run.
             ScanOccasion::Exit if array.holder == Some(HolderKind::Garbage) => {
                 known.holder.is_none() && array.name.is_empty()

@@ -70,6 +70,8 @@ def scan_values():
 
 def threads():
     make_arrays()
+    # A collection just after a scan would run JAX's callback, which is written in Python.
+    gc.disable()
     return disturbed_scans(scanner())
 
 

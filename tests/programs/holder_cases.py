@@ -16,9 +16,11 @@ PRELUDE = "import collections, functools, sys, threading, types\nBox = types.Sim
 FAILS = "def fail():\n    net = [new()]\n    raise KeyError\n"
 FIXTURE = """
 def cache(name, value):
-    manager = Box(_arg2fixturedefs={name: [Box(cached_result=(value, 0, None))]})
+    fixture = type('FixtureDef', (), {'__module__': '_pytest.fixtures', 'finish': cache})()
+    fixture.argname, fixture.cached_result = name, (value, 0, None)
+    stack = {'session': ([functools.partial(fixture.finish)], None)}
     hook = type('Hook', (), {'__module__': '_pytest.assertion.rewrite'})()
-    hook.session = Box(_fixturemanager=manager)
+    hook.session = Box(_setupstate=Box(stack=stack))
     sys.meta_path.append(hook)
 """
 CASES = {

@@ -8,7 +8,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from types import FrameType, ModuleType
+from functools import partial
+from types import FrameType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from . import errors
@@ -112,17 +113,27 @@ def ipython_history(shell: Any) -> Iterator[HolderScope]:
     yield HolderScope(shell.user_ns_hidden, "history", "{}", "IPython's `{}`", release)
 
 
-def pytest_fixtures() -> Iterator[HolderScope]:
-    """pytest's import hook has the session. A cached result starts with the fixture's value."""
+def pytest_finalizers() -> list[object]:
+    """pytest's import hook has the session, whose stack has a list for each node that is set up."""
     for finder in sys.meta_path:
         if type(finder).__module__ == "_pytest.assertion.rewrite":
-            manager = getattr(getattr(finder, "session", None), "_fixturemanager", None)
-            for name, fixtures in getattr(manager, "_arg2fixturedefs", {}).copy().items():
-                for result in (getattr(it, "cached_result", None) for it in fixtures):
-                    if result:
-                        yield HolderScope(
-                            {name: result[0]}, "fixture", "{}", "the fixture `{}`", ""
-                        )
+            state = getattr(getattr(finder, "session", None), "_setupstate", None)
+            stack = getattr(state, "stack", None)
+            if isinstance(stack, dict):
+                return [it for finalizers, *_ in list(stack.values()) for it in finalizers]
+    return []
+
+
+def pytest_fixtures() -> Iterator[HolderScope]:
+    """Each live fixture has a finalizer, and its cached result starts with its value."""
+    for finalizer in pytest_finalizers():
+        if type(finalizer) is partial and type(finalizer.func) is MethodType:
+            fixture: Any = finalizer.func.__self__
+            if type(fixture).__module__ == "_pytest.fixtures" and getattr(
+                fixture, "cached_result", None
+            ):
+                value = {fixture.argname: fixture.cached_result[0]}
+                yield HolderScope(value, "fixture", "{}", "the fixture `{}`", "")
 
 
 def last_error(has_shell: bool) -> HolderScope:

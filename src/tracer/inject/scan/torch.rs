@@ -178,12 +178,9 @@ impl<'a> TorchOwners<'a> {
     /// Returns the tensors that a node has saved for the backward pass, unless that has freed them.
     fn saved_by(&mut self, node: &PyRef) -> Vec<PyRef> {
         let names = self.saved_names.entry(node.class()).or_insert_with(|| {
-            let is_leaf = node.class().class_name().is_some_and(|it| it == "AccumulateGrad");
             let names = node.names_in_class().into_iter().flat_map(PyRef::items);
             names
-                .filter(|name| {
-                    name.text().is_some_and(|it| it.starts_with(SAVED) || (is_leaf && it == LEAF))
-                })
+                .filter(|name| name.text().is_some_and(|it| it.starts_with(SAVED) || it == LEAF))
                 .collect()
         });
         let saved = names.iter().filter_map(|name| node.attribute_named(name));
