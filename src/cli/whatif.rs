@@ -47,7 +47,7 @@ pub fn run(arguments: &WhatIfArgs, usage: &Invocation, output: &mut Output) -> R
     let WhatIfArgs { file, conf, limit, fix, track, sandbox, .. } = arguments;
     // A mistake in the settings is reported before a large file is read.
     let question = question(conf.as_deref(), *limit, sandbox.sim.as_deref(), output)?;
-    let question = WhatIfQuestion { fixes: fix.clone(), ..question };
+    let question = WhatIfQuestion { fixes: (!fix.is_empty()).then(|| fix.clone()), ..question };
     let input = files::load_with_progress(std::slice::from_ref(file), arguments.whole.budget())?;
     let mut history = sandbox.history(usage.checked(input, "--seed --no-aslr --yes")?)?;
     let in_file = |problem: &dyn Display| bad_input(format!("{}: {problem}", files::name(file)));

@@ -1,11 +1,13 @@
 //! Reads the source files that stack frames refer to.
 
+mod assignments;
 mod highlight;
 mod locate;
 
 use std::fs::File;
 use std::path::Path;
 
+pub use self::assignments::assignments;
 pub use self::highlight::{SourceToken, TokenKind, highlight};
 pub use self::locate::{SourceLookup, SourceProof, SourceQuery, search_folders};
 use super::script;

@@ -179,8 +179,8 @@ impl DeviceTrack {
 
     /// Tells use tracking about a call that has just been applied.
     pub fn note_for_uses(&mut self, call: &Call, sink: &mut Sink) {
-        self.flush(sink);
-        self.uses.note_call(call);
+        let position = self.flush(sink);
+        self.uses.note_call(call, position);
     }
 
     /// Gives every live block its last use so far.
@@ -275,6 +275,8 @@ impl DeviceTrack {
     /// Lists the variables that hold this GPU's memory, and gives their blocks a shape. Names are
     /// not kept, since they change as the program goes on.
     pub fn list_variables(&mut self, scan: &VariableScan, sink: &mut Sink) -> VariableList {
+        let position = self.flush(sink);
+        self.uses.report_changed(position);
         self.flush(sink);
         let track = &sink.history().tracks[self.track];
         for (array, dtype) in scan.typed_arrays() {
@@ -298,13 +300,14 @@ impl DeviceTrack {
 
     /// Adds what a heap scan has found to the blocks that are here.
     pub fn annotate(&mut self, scan: &HeapScan, sink: &mut Sink) {
-        self.flush(sink);
+        let position = self.flush(sink);
         let track = &sink.history().tracks[self.track];
         self.scanned.forget_evicted(track);
         for array in &scan.arrays {
             let Some(block) = self.block_at(array.address) else { continue };
             let known = track.annotation(block.id).cloned().unwrap_or_default();
-            let annotation = self.scanned.merge(scan, array, &block, &known, &mut self.writer);
+            let annotation =
+                self.scanned.merge(scan, array, &block, &known, position, &mut self.writer);
             if annotation != known {
                 self.writer.annotate(&block, annotation);
             }

@@ -1,7 +1,7 @@
 //! Decides which heap scan's findings a block keeps.
 
 use foldhash::HashSet;
-use gpumem_core::model::{Annotation, HolderKind, Object, ObjectId, Symbol};
+use gpumem_core::model::{Annotation, EventId, HolderKind, Object, ObjectId, Symbol};
 use gpumem_core::store::{Journal, Track};
 
 use super::message::{HeapScan, LiveArray, ScanOccasion};
@@ -43,12 +43,13 @@ impl ScannedBlocks {
         array: &LiveArray,
         block: &Object,
         known: &Annotation,
+        position: EventId,
         journal: &mut Journal,
     ) -> Annotation {
         let mut merged = known.clone();
         let replaces_holder = self.replaces_holder(scan, array, block, known);
         if replaces_holder {
-            merged.holder = array.holder;
+            (merged.holder, merged.held_at) = (array.holder, position);
             merged.held_because = journal.symbol(&array.held);
             merged.release = journal.symbol(&array.release);
             merged.scope = journal.symbol(&array.function);

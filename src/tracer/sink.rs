@@ -33,6 +33,11 @@ impl Sink {
         }
     }
 
+    /// Applies records that are sent on by another way.
+    pub fn learn(&mut self, records: &[Record]) {
+        self.history.extend(records.iter().cloned());
+    }
+
     /// The supervisor's own history has no use for an inventory.
     pub fn pass_on(&mut self, inventory: GpuInventory) {
         self.unsent.push(Record { track: 0, entry: RecordEntry::Inventory(Box::new(inventory)) });

@@ -103,6 +103,11 @@ impl Supervisor {
         self.sink.take_unsent()
     }
 
+    /// Adds records that were made elsewhere to the history that the report is written from.
+    pub fn learn(&mut self, records: &[Record]) {
+        self.sink.learn(records);
+    }
+
     fn find_rings(&mut self, now: Time) {
         self.looked_at = now;
         let Some(folder) = self.folder.as_ref().map(RunFolder::path) else { return };

@@ -116,7 +116,9 @@ impl Tracer {
             }
             let mut records = self.supervisor.take_records();
             if let Some(sources) = &mut self.sources {
+                let own = records.len();
                 sources.add_to(&mut records, self.supervisor.history(), status.is_some());
+                self.supervisor.learn(&records[own..]);
             }
             output.record(&records);
             if status.is_some() {

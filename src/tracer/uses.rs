@@ -8,6 +8,7 @@ use gpumem_core::model::{
     Address, Change, EventId, Extent, FastMap, LastUse, Object, ObjectId, ObjectKind, ObjectState,
     OriginId, PoolKind, Record, RecordEntry, Symbol, Time,
 };
+use gpumem_formats::torch::TraceAction;
 use gpumem_protocol::record::op;
 use gpumem_protocol::uses::{SMALL_BLOCK, SMALL_SEGMENT, UseKind};
 
@@ -27,11 +28,25 @@ struct WatchedBlock {
     before: EventId,
     /// This is the key of the last use's stack.
     stack: Option<u64>,
+    /// The number of the operation that last used it.
+    operation: u64,
     /// Its address has been stored or shared, so any later use may go unseen.
     has_escaped: bool,
     with_grad: bool,
     /// The track has been told that it is idle, which its next use must take back.
     is_reported: bool,
+}
+
+/// One of PyTorch's operations. Its kernels can pass addresses on through tables that they build on
+/// the GPU, as batched solvers do, so a block that it names is in use until it ends.
+#[derive(Default)]
+struct Operation {
+    number: u64,
+    /// This is the key of its Python stack, or in a backward pass its autograd node's number.
+    key: (u64, u64),
+    blocks: Vec<Address>,
+    /// This is the position after its last allocation.
+    end: EventId,
 }
 
 /// A block's last use, whose stack is still to be made into an origin. With no `last_use`, the
@@ -57,6 +72,7 @@ pub struct UseTracker {
     graph_addresses: BTreeSet<Address>,
     /// This holds the sequence number of each thread's next autograd node at its last allocation.
     sequences: FastMap<u64, u64>,
+    operation: Operation,
     tick: u64,
     /// These are the ticks of the last launch that could not be read, of the last use of a graph,
     /// and of the last time that pointers may have reached a kernel through memory.
@@ -77,7 +93,30 @@ fn is_watched(object: &Object) -> bool {
         && !may_be_small_pool
 }
 
+impl Operation {
+    /// Returns the position up to which it has kept a block in use, if it has named the block.
+    fn extends(&self, block: &WatchedBlock) -> Option<EventId> {
+        (block.operation == self.number && block.stack.is_some())
+            .then(|| self.end.max(block.before))
+    }
+}
+
 impl UseTracker {
+    /// Ends the operation under way, unless it has this key.
+    fn enter_operation(&mut self, key: (u64, u64)) {
+        if key == self.operation.key {
+            return;
+        }
+        for address in &self.operation.blocks {
+            if let Some(block) = self.blocks.get_mut(address) {
+                block.before = self.operation.extends(block).unwrap_or(block.before);
+            }
+        }
+        self.operation.blocks.clear();
+        self.operation.number += 1;
+        self.operation.key = key;
+    }
+
     fn last_use(&self, block: &WatchedBlock, until: EventId) -> UseUpdate {
         let extent = block.object.extent();
         let is_in_graph = self.graph_addresses.len() >= MOST_GRAPH_ADDRESSES
@@ -92,7 +131,7 @@ impl UseTracker {
             || (is_indirect && self.indirect_tick > block.born_tick)
             || shared.any(|it| it.start < extent.end() && extent.start < it.end());
         let last_use = LastUse {
-            before: block.before,
+            before: self.operation.extends(block).unwrap_or(block.before),
             origin: OriginId::default(),
             until,
             was_used: block.stack.is_some(),
@@ -134,6 +173,7 @@ impl UseTracker {
                     used_tick: self.tick,
                     before: position + 1,
                     stack: None,
+                    operation: u64::MAX,
                     has_escaped: false,
                     with_grad: false,
                     is_reported: false,
@@ -196,6 +236,11 @@ impl UseTracker {
             return;
         };
         (block.used_tick, block.before, block.stack) = (self.tick, position, Some(stack));
+        if std::mem::replace(&mut block.operation, self.operation.number) != self.operation.number
+            && self.operation.key != (0, 0)
+        {
+            self.operation.blocks.push(block.object.address);
+        }
         block.has_escaped |= matches!(kind, UseKind::Stored | UseKind::Shared);
         if std::mem::take(&mut block.is_reported) {
             self.updates.push(UseUpdate { object: block.object, last_use: None, stack: 0 });
@@ -206,6 +251,9 @@ impl UseTracker {
     pub fn apply(&mut self, call: &Call, position: EventId) {
         let Some(kind) = UseKind::of(call.function) else { return };
         self.tick += 1;
+        if call.stack != 0 && call.stack != self.operation.key.0 {
+            self.enter_operation((call.stack, 0));
+        }
         match kind {
             UseKind::GraphNode | UseKind::GraphLaunch => self.graph_tick = self.tick,
             UseKind::Unreadable => self.unreadable_tick = self.tick,
@@ -227,7 +275,11 @@ impl UseTracker {
     }
 
     /// Follows a call that has already become events, for what the events leave out.
-    pub fn note_call(&mut self, call: &Call) {
+    pub fn note_call(&mut self, call: &Call, position: EventId) {
+        if call.torch_action() == Some(TraceAction::Alloc) {
+            self.enter_operation((call.stack, if call.node == 0 { 0 } else { call.sequence + 1 }));
+            self.operation.end = position;
+        }
         match call.op {
             op::MAP => _ = self.mappings.insert(call.mapped_handle(), call.extent()),
             // The driver may give a released handle's number to a new allocation.
@@ -257,6 +309,11 @@ impl UseTracker {
     /// Writes out the last use of every live block, as at an OOM or at the program's end.
     pub fn report_all(&mut self, position: EventId) {
         self.report(position, |_| true);
+    }
+
+    /// Writes out the last uses that the track does not have yet, for a program that has stopped.
+    pub fn report_changed(&mut self, position: EventId) {
+        self.report(position, |block| !block.is_reported);
     }
 
     /// Now and then, writes out the blocks that have gone unused since the time before.

@@ -80,7 +80,7 @@ def graphed(model):
     """Replays a captured forward pass, whose input and weights no launch names any more."""
     ids, graph, totals = batch(8), torch.cuda.CUDAGraph(), []
     with torch.no_grad():
-        model(ids)
+        totals.append(model(ids).sum().item())
         with torch.cuda.graph(graph):
             logits = model(ids)
         for _ in range(3):

@@ -48,6 +48,14 @@ pub fn classified_frames(
     })
 }
 
+/// Returns the frames of the user's own code, innermost first. Native code does not show whose it
+/// is, so in a stack without Python every frame that has a line of its own counts.
+pub fn own_frames(names: &NameTable, origin: OriginId) -> impl Iterator<Item = SourceLocation<'_>> {
+    let is_all_native = names.frames(origin).all(|frame| is_native(names, frame));
+    let own = if is_all_native { CodeKind::Library } else { CodeKind::User };
+    classified_frames(names, origin).filter(move |it| it.0 == own).map(|(_, place)| place)
+}
+
 /// Returns the autograd node that was running, such as `AddmmBackward0`, if the stack has native
 /// frames that show it.
 pub fn autograd_node(names: &NameTable, origin: OriginId) -> Option<&str> {

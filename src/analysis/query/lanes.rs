@@ -19,6 +19,7 @@ use super::external_memory::{sampled_external_memory, sandbox_external_memory};
 use super::process_totals::context_at;
 use super::series::{self, ColumnTotals, TimelineColumn};
 use super::slices::SliceOwner;
+use super::unused::UnusedMemory;
 
 /// A pool's limit is drawn as the whole lane's limit if the pool has held this share of all
 /// committed memory.
@@ -35,6 +36,8 @@ pub enum LaneKind {
     /// Device memory as a polling monitor would show it.
     #[strum(to_string = "a monitor")]
     Monitor,
+    #[strum(to_string = "held but not used")]
+    Unused,
     Pinned,
     Host,
     Addresses,
@@ -308,6 +311,13 @@ impl LaneInputs<'_> {
             layers.partition(|layer| layer.0 != SliceOwner::Share(Others))
         });
         halves.into_iter().unzip()
+    }
+
+    /// Returns a lane of the memory that is held but not used, at each column's moment of highest use.
+    pub fn unused(&self, unused: &UnusedMemory) -> Lane {
+        let stacks =
+            self.each(|_, height| vec![(SliceOwner::Unused, unused.bytes_at(height.peak))]);
+        self.lane(LaneKind::Unused, stacks, &[])
     }
 
     fn host(&self) -> [Lane; 2] {

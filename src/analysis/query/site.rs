@@ -4,7 +4,7 @@ use std::fmt;
 
 use gpumem_core::model::{NameTable, Object, OriginId};
 
-use super::frames::{CodeKind, SourceLocation, classified_frames};
+use super::frames::{CodeKind, SourceLocation, classified_frames, own_frames};
 
 /// Where a block was requested: a source line if one is known, or else the best available
 /// description.
@@ -97,8 +97,7 @@ impl<'a> SiteWithCaller<'a> {
     /// more often the caller that holds on to the result.
     pub fn of_retained(names: &'a NameTable, object: &Object) -> Self {
         let site = Site::nearest_user_line(names, object);
-        let own = classified_frames(names, object.origin).filter(|it| it.0 == CodeKind::User);
-        let caller = own.map(|(_, place)| Site::Line(place)).nth(1);
+        let caller = own_frames(names, object.origin).map(Site::Line).nth(1);
         Self { site, caller: caller.filter(|_| matches!(site, Site::Line(_))) }
     }
 }

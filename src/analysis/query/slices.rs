@@ -20,6 +20,8 @@ pub enum SliceOwner {
     OtherProcess(usize),
     /// Used memory at a time for which only the totals are known.
     TotalOnly,
+    /// Memory that the program holds, but that no kernel or copy touches again.
+    Unused,
     /// A whole part of the account, such as idle memory or the context, not divided by owner.
     Share(UsageCategory),
 }

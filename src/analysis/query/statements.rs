@@ -6,7 +6,7 @@ use gpumem_core::model::{Change, EventId, FastMap, NameTable, ObjectKind, Origin
 use gpumem_core::store::Track;
 use indexmap::IndexSet;
 
-use super::frames::{CodeKind, SourceLocation, classified_frames, has_stack};
+use super::frames::{SourceLocation, has_stack, own_frames};
 use super::track_analysis::TrackAnalysis;
 
 /// Identifies a statement by the user's frames that lead to it, so that one line of a helper counts
@@ -59,8 +59,7 @@ impl<'a> Statements<'a> {
 
     pub fn of_origin(&mut self, origin: OriginId) -> StatementId {
         *self.of_origin.entry(origin).or_insert_with(|| {
-            let own = classified_frames(self.names, origin).filter(|it| it.0 == CodeKind::User);
-            let mut path: Vec<_> = own.map(|(_, place)| place).collect();
+            let mut path: Vec<_> = own_frames(self.names, origin).collect();
             path.reverse();
             self.paths.insert_full(path).0
         })

@@ -113,8 +113,8 @@ pub struct WhatIfQuestion {
     pub share: Option<f64>,
     /// The GPU to use in place of the recorded one.
     pub gpu: Option<TargetGpu>,
-    /// The changes to the program that are to be combined.
-    pub fixes: Vec<FixKind>,
+    /// The changes to the program that are to be combined. With `None`, the cheapest are.
+    pub fixes: Option<Vec<FixKind>>,
 }
 
 impl WhatIfQuestion {

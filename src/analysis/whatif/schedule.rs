@@ -140,6 +140,15 @@ impl Schedule {
         Some(schedule)
     }
 
+    /// Drops all that came after the event at `id`, for an OOM whose request is not known.
+    pub fn cut_at(&mut self, id: EventId) {
+        self.blocks.truncate(self.first_block_from(id));
+        let end = self.blocks.last().map_or(0, |last| last.born + 1);
+        self.blocks.iter_mut().filter(|it| it.dies >= end).for_each(|it| it.dies = NEVER);
+        self.others.retain(|&(tick, _)| tick < end);
+        self.length = end;
+    }
+
     /// Guesses the role of a block that was never made, from the last one of its stack and size, or
     /// else from its phase.
     fn role_like(&self, block: &ScheduledBlock) -> Option<Role> {

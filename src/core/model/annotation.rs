@@ -93,6 +93,8 @@ pub struct Annotation {
     /// The expression by which the program refers to the block, such as `history[3]`.
     pub name: Symbol,
     pub holder: Option<HolderKind>,
+    /// The heap scan that found the holder came before this event.
+    pub held_at: EventId,
     /// The Python statement that makes the holder drop the block, such as `embed.cache_clear()`.
     pub release: Symbol,
     /// The function whose local variable leads to the block. It is empty for a global.

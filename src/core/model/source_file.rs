@@ -10,4 +10,7 @@ pub struct RecordedSource {
     pub checksum: Option<u64>,
     /// The text is stored only if the user asks, and only with the first track that names the file.
     pub text: Option<String>,
+    /// These are the Python lines that assign to a plain variable, in order, each with a number that
+    /// stands for the variable's name. They tell when a function drops a tensor.
+    pub assignments: Vec<(u32, u32)>,
 }

@@ -77,6 +77,7 @@ impl History {
             (RecordEntry::Stack(node), Some(track)) => track.names.add_stack(node),
             (RecordEntry::Annotation(id, annotation), Some(track)) => {
                 track.annotations.insert(id, *annotation);
+                track.annotations_received += 1;
             }
             (RecordEntry::Evicted(events, counts), Some(track)) => {
                 track.evicted = track.evicted.saturating_add(events);

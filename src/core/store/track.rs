@@ -75,6 +75,9 @@ pub struct Track {
     pub names: NameTable,
     /// The key is the file's path as `names` has it.
     pub sources: BTreeMap<String, RecordedSource>,
+    /// This counts the annotations that have arrived, so that what was worked out from them can be
+    /// renewed.
+    pub annotations_received: u64,
     /// The resident events, and what stands for the evicted ones. `pages` gives their ids.
     pub(super) slots: Vec<Event>,
     /// For each slot, a link to another. An object's first slot links forward to its removal, and

@@ -63,8 +63,10 @@ fn answer(
         None => headline(verdict),
     }];
     blocks.push(list("Reasons", others.map(other).collect()));
+    // The fixes follow the reasons that they are for.
+    let advice_at = blocks.len() + usize::from(verdict.cause == OomCause::None);
     blocks.push(findings);
-    blocks.extend(advice(verdict, saving));
+    blocks.splice(advice_at..advice_at, advice(verdict, saving));
     if first.is_some() {
         let cause =
             DocParagraph::new(Tone::Plain, &format!("{}: ", verdict.heading()), &verdict.summary);

@@ -46,6 +46,10 @@ pub enum UserAction {
     Compare,
     /// Changes the size whose run `fit` predicts, by this amount.
     StepFitSize(i64),
+    /// Moves the choice among the What-if view's changes to the program.
+    ChooseFix(isize),
+    /// Adds the chosen change to the combination, or takes it out.
+    ToggleFix,
     /// Changes the size whose run `fit` predicts, by this many tenths of the largest.
     JumpFitSize(i64),
     Form(FormKind),

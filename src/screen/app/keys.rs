@@ -151,6 +151,10 @@ fn in_fit(app: &App) -> bool {
     app.view == View::WhatIf && app.fit.is_some()
 }
 
+fn in_fixes(app: &App) -> bool {
+    app.view == View::WhatIf && app.fit.is_none() && app.what_if.fixes().is_some()
+}
+
 fn stepping(app: &App) -> bool {
     app.view == View::Step
 }
@@ -280,6 +284,16 @@ const BINDINGS: &[KeyBinding] = &[
     bind("e", "step through it beside its source", &[UserAction::View(View::Step)])
         .footer("debug")
         .when(|app| app.view == View::Overview && app.has_view(View::Step)),
+    bind(
+        "← →",
+        "choose a change to the program",
+        &[UserAction::ChooseFix(-1), UserAction::ChooseFix(1)],
+    )
+    .footer("choose")
+    .when(in_fixes),
+    bind("Enter", "combine it with the others, or not", &[UserAction::ToggleFix])
+        .footer("combine")
+        .when(in_fixes),
     bind("← →", "a smaller, a larger size", RESIZE).footer("size").when(in_fit),
     bind("- +", "a tenth smaller, larger", &[JumpFitSize(-1), JumpFitSize(1)])
         .also(&[(Char('='), JumpFitSize(1))])

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpumem_analysis::query::{Grouping, OwnerBands, TrackAnalysis};
+use gpumem_analysis::diagnose::main_failure;
+use gpumem_analysis::query::{Grouping, OwnerBands, TrackAnalysis, UnusedMemory};
 use gpumem_core::model::EventId;
 use gpumem_core::store::{History, Track};
 
@@ -28,6 +29,9 @@ pub struct OwnerState {
     /// The job that computes new bands. Its key is the index that it reads.
     regrouping: JobSlot<Arc<TrackAnalysis>, OwnerBands>,
     generation: u64,
+    /// The current track's unused memory, with the analysis and the count of annotations that it
+    /// was worked out from.
+    unused: Option<(Arc<TrackAnalysis>, u64, UnusedMemory)>,
 }
 
 impl OwnerState {
@@ -41,6 +45,28 @@ impl OwnerState {
 
     pub(super) fn bands(&self) -> Option<&OwnerBands> {
         self.bands.as_ref().map(|(_, bands)| bands)
+    }
+
+    /// Returns the current track's unused memory, if it has any.
+    pub fn unused(&self) -> Option<&UnusedMemory> {
+        self.unused.as_ref().map(|(.., unused)| unused).filter(|unused| !unused.is_empty())
+    }
+
+    /// New annotations alone renew it only in a short track, since that reads every event.
+    fn refresh_unused(&mut self, track: &Track, number: usize) {
+        let analysis = &self.analyses[&number];
+        let is_quick = track.events_in_memory() <= QUICK_EVENTS;
+        self.unused.take_if(|(of, annotations, _)| {
+            !Arc::ptr_eq(of, analysis) || (is_quick && *annotations != track.annotations_received)
+        });
+        self.unused.get_or_insert_with(|| {
+            let oom = main_failure(track).map(|(id, _)| id);
+            (
+                Arc::clone(analysis),
+                track.annotations_received,
+                UnusedMemory::of(track, analysis, oom),
+            )
+        });
     }
 
     pub fn marked_bands(&self) -> Option<&OwnerBands> {
@@ -159,6 +185,7 @@ impl OwnerState {
         {
             self.update_analysis(track, marked);
         }
+        self.refresh_unused(track, number);
         let analysis = &self.analyses[&number];
         match &mut self.bands {
             Some((of, bands)) if *of == number => bands.catch_up(track, analysis),

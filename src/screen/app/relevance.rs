@@ -1,9 +1,13 @@
 //! Decides what deserves screen space besides device memory: virtual address space, host memory, a
 //! leak or a saving.
 
+use gpumem_analysis::diagnose::main_failure;
+use gpumem_analysis::query::UnusedSpan;
 use gpumem_analysis::query::lanes::LaneKind;
 use gpumem_analysis::query::reservation_bar::small_space;
-use gpumem_core::model::{Bytes, CapacityKind, Finding, GIB, MemoryKind, OomCause, Totals};
+use gpumem_core::model::{
+    Bytes, CapacityKind, EventId, Finding, GIB, MemoryKind, OomCause, Totals,
+};
 
 use super::state::App;
 
@@ -13,6 +17,8 @@ const DRIVER_ADDRESS_SPACE: Bytes = Bytes(16 * GIB.0);
 /// Every program pins a little memory. It is notable once it exceeds the program's device memory
 /// divided by this.
 const NOTABLE_PINNED_DIVISOR: u64 = 4;
+/// Unused memory is notable from the peak divided by this.
+const NOTABLE_UNUSED_DIVISOR: u64 = 20;
 
 fn counts_against(memory: MemoryKind, bound: CapacityKind) -> bool {
     match bound {
@@ -66,7 +72,9 @@ impl App {
             LaneKind::Device => MemoryKind::Device,
             LaneKind::Pinned => MemoryKind::Pinned,
             LaneKind::Host => MemoryKind::Host,
-            LaneKind::Monitor | LaneKind::Addresses | LaneKind::Others => return false,
+            LaneKind::Monitor | LaneKind::Addresses | LaneKind::Unused | LaneKind::Others => {
+                return false;
+            }
         };
         self.leaks().any(|found| found.memory == memory)
     }
@@ -81,6 +89,7 @@ impl App {
 
         match measure {
             LaneKind::Device | LaneKind::Monitor => true,
+            LaneKind::Unused => self.unused_at_peak().is_some(),
             LaneKind::Others => !covers.blocks,
             LaneKind::Pinned => {
                 let usual = highest.committed / NOTABLE_PINNED_DIVISOR;
@@ -103,5 +112,19 @@ impl App {
                     || (is_deliberate && highest.reserved > expected)
             }
         }
+    }
+
+    /// Returns the memory that is held but not used at the OOM, or else at the peak, if it is a
+    /// notable part of what is held.
+    pub fn unused_at_peak(&self) -> Option<Bytes> {
+        let (track, unused) = self.track().zip(self.owners.unused())?;
+        let position = main_failure(track).map_or_else(|| track.peak_position(), |(id, _)| id + 1);
+        Some(unused.bytes_at(position))
+            .filter(|&size| size > self.peak_totals().used / NOTABLE_UNUSED_DIVISOR)
+    }
+
+    /// Returns the part of its life for which a block is unused, if it is unused at the cursor.
+    pub fn unused_span(&self, born: EventId) -> Option<&UnusedSpan> {
+        self.owners.unused()?.span_at(born, self.position())
     }
 }

@@ -1,11 +1,11 @@
-//! The predictions of the What-if view: the current track replayed under other allocator settings,
-//! or the result of `fit` with the run at a chosen size. Both are computed in the background.
+//! The predictions of the What-if view: the current track replayed under other allocator settings
+//! and with changes to the program, or the result of `fit` with the run at a chosen size. Both are computed in the background.
 
 use std::sync::Arc;
 
 use gpumem_analysis::fit::{MAX_SIZE, SizePredictor};
 use gpumem_analysis::whatif::{WhatIfError, WhatIfQuestion};
-use gpumem_core::model::{FitCurvePoint, FitReport, WhatIfReport};
+use gpumem_core::model::{FitCurvePoint, FitReport, ProgramFixes, WhatIfReport};
 use gpumem_core::store::History;
 
 use super::job::JobSlot;
@@ -17,12 +17,39 @@ pub struct WhatIfState {
     pub question: WhatIfQuestion,
     /// The result, which is `None` until a replay has finished.
     pub result: Option<Result<WhatIfReport, WhatIfError>>,
+    /// The index of the change to the program that the keys act on.
+    pub chosen_fix: usize,
     pub(super) replay: JobSlot<(), Result<WhatIfReport, WhatIfError>>,
 }
 
 impl WhatIfState {
     pub fn answer(&self) -> Option<&WhatIfReport> {
         self.result.as_ref()?.as_ref().ok()
+    }
+
+    pub fn fixes(&self) -> Option<&ProgramFixes> {
+        self.answer()?.program.as_ref()
+    }
+
+    pub(super) fn choose_fix(&mut self, by: isize) {
+        let last = self.fixes().map_or(0, |fixes| fixes.each.len().saturating_sub(1));
+        self.chosen_fix = self.chosen_fix.saturating_add_signed(by).min(last);
+    }
+
+    /// Adds the chosen change to the combination that is asked for, or takes it out.
+    pub(super) fn toggle_fix(&mut self) {
+        let Some(fixes) = self.fixes() else { return };
+        let Some(&kind) = fixes.each.get(self.chosen_fix).and_then(|fix| fix.kinds.first()) else {
+            return;
+        };
+        let shown = fixes.combined.as_ref().map(|it| it.kinds.clone()).unwrap_or_default();
+        let kinds = self.question.fixes.get_or_insert(shown);
+        match kinds.iter().position(|&it| it == kind) {
+            Some(index) => _ = kinds.remove(index),
+            None => kinds.push(kind),
+        }
+        // The replay that is under way is of an older choice.
+        self.replay = JobSlot::default();
     }
 
     pub fn is_not_started(&self) -> bool {

@@ -1,5 +1,5 @@
-//! The overview's one-line alerts: the current event, a possible leak, or an allocator setting
-//! that does better.
+//! The overview's one-line alerts: the current event, a possible leak, unused memory, or an
+//! allocator setting that does better.
 
 use gpumem_analysis::debug::{event_number, one_line};
 use gpumem_core::model::Finding;
@@ -37,6 +37,14 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
             format!("{} memory keeps rising, by {} so far{site}.", found.memory, found.bytes);
         line(TextStyle::Warning, "Leak? ", &words, "6")
     };
+    let unused = app.unused_at_peak().map(|size| {
+        line(
+            TextStyle::Warning,
+            "Unused: ",
+            &format!("{size} at the peak is held but not used."),
+            "6",
+        )
+    });
     let saving = app.saving().map(|words| line(TextStyle::Good, "Tried: ", words, "8"));
     // In the sandbox, memory rises because the user asked for it.
     let has_user_names = app.covers().has_user_names();
@@ -44,6 +52,7 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     event
         .into_iter()
         .chain(app.leaks().filter(|_| !has_user_names).map(leak))
+        .chain(unused)
         .chain(saving)
         .collect()
 }

@@ -1,7 +1,9 @@
 //! Describes one block: its role, when it was allocated, and its stack.
 
+use gpumem_analysis::debug::event_number;
+use gpumem_analysis::query::Site;
 use gpumem_analysis::query::{CodeKind, classified_frames};
-use gpumem_core::model::{Symbol, text};
+use gpumem_core::model::{LastUse, Symbol, text};
 
 use super::canvas::{self, StyledLine, accent, faint, fit_ends, plain, strong, styled, wrap};
 use super::legend::swatch;
@@ -31,6 +33,19 @@ fn fact(word: &str, words: &str, width: usize) -> Vec<StyledLine> {
     lines
 }
 
+fn describe_last_use(BlockRef { track, analysis, .. }: BlockRef, last_use: LastUse) -> String {
+    if last_use.may_be_hidden {
+        return "unknown: a CUDA graph, a pointer table or another process may use it".into();
+    }
+    if !last_use.was_used {
+        return "none: no kernel or copy has named it".into();
+    }
+    let site = Site::outer_line(&track.names, last_use.origin).map(|site| site.to_string());
+    let stage = analysis.stage_at(last_use.before - 1).map(|stage| stage.to_string());
+    let event = format!("after event {}", event_number(track, last_use.before));
+    site.into_iter().chain(stage).chain([event]).collect::<Vec<_>>().join(", ")
+}
+
 /// Returns lines for the block's role and its reason, the phase that allocated it, and its
 /// annotations.
 pub fn facts(block: BlockRef, width: usize) -> Vec<StyledLine> {
@@ -57,6 +72,9 @@ pub fn facts(block: BlockRef, width: usize) -> Vec<StyledLine> {
         ];
         for (word, symbol) in told.into_iter().filter(|&(_, symbol)| symbol != Symbol::default()) {
             add(word, track.names.text(symbol));
+        }
+        if let Some(last_use) = note.last_use {
+            add("last use", &describe_last_use(block, last_use));
         }
     }
     lines

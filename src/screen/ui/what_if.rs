@@ -1,4 +1,7 @@
-//! The What-if view, which shows how the same requests fare under other allocator settings.
+//! The What-if view, which shows how the same requests fare under other allocator settings, and
+//! with changes to the program.
+
+mod fixes;
 
 use gpumem_analysis::query::BarSlice;
 use gpumem_core::model::{UsageCategory, WhatIfReport, WhatIfVariant};
@@ -23,11 +26,12 @@ fn slices(answer: &WhatIfReport, variant: &WhatIfVariant) -> Vec<BarSlice> {
     vec![alive, plain_slice(UsageCategory::Idle, "idle", peak - floor)]
 }
 
-fn lines(answer: &WhatIfReport, width: usize, height: usize) -> Vec<StyledLine> {
+fn lines(answer: &WhatIfReport, chosen_fix: usize, width: usize, height: usize) -> Vec<StyledLine> {
     let scale =
         answer.variants.iter().map(|variant| variant.peak_committed).max().unwrap_or_default();
     let rows = if height >= answer.variants.len() * ROWS_FOR_THICK_BARS { 2 } else { 1 };
-    let mut lines = Vec::new();
+    let of_program = answer.program.as_ref().map(|it| fixes::lines(it, chosen_fix, width, height));
+    let mut lines = of_program.unwrap_or_default();
     lines.extend(answer.conclusion.iter().flat_map(|it| wrap(TextStyle::Plain, "", it, width)));
     lines.extend(answer.line_to_paste.iter().flat_map(|it| wrap(TextStyle::Good, "  ", it, width)));
     lines.extend([StyledLine::new(), vec![faint(WhatIfVariant::heading())]]);
@@ -52,7 +56,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect) -> Rect {
     let width = usize::from(inside.width);
     let say = |words: &str| wrap(TextStyle::Faint, "", words, width);
     let lines = match &canvas.app.what_if.result {
-        Some(Ok(answer)) => lines(answer, width, inside.height.into()),
+        Some(Ok(answer)) => {
+            lines(answer, canvas.app.what_if.chosen_fix, width, inside.height.into())
+        }
         Some(Err(problem)) => say(&format!("Nothing to predict: {problem}.")),
         None if canvas.app.what_if.is_not_started() => say("Press 8 to replay this run."),
         None => say("Replaying…"),

@@ -68,7 +68,7 @@ fn a_segment_counts_once_while_it_is_mapped_and_not_at_all_while_it_is_not() {
         for &call in calls {
             devices.apply(Time(1), QueuedReport::Call { call: Call(call), is_torchs }, &mut sink);
         }
-        devices.by_ordinal.values_mut().for_each(|device| device.flush(&mut sink));
+        devices.by_ordinal.values_mut().for_each(|device| _ = device.flush(&mut sink));
         let totals = sink.history().tracks[0].latest().totals();
         [totals.used, totals.committed].map(|size| size.0 / GIB.0)
     };

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, Finding, FindingKind, HolderKind, Object, ObjectKind, OriginId, Phase,
-    PoolKind, ProcessEnd, Symbol, format_duration, text,
+    Bytes, EventId, Finding, FindingKind, HolderKind, Language, Object, ObjectKind, OriginId,
+    Phase, PoolKind, ProcessEnd, Symbol, format_duration, text,
 };
 use gpumem_core::store::{Moment, Track};
 use itertools::Itertools;
@@ -161,7 +161,11 @@ impl Leak<'_> {
         kept >= rounds * MIN_GRAPH_BLOCKS
     }
 
-    fn advice(&mut self, site: Site, memory: &MemoryMetric) -> String {
+    fn advice(&mut self, named: SiteWithCaller, memory: &MemoryMetric) -> String {
+        let site = named.site;
+        let track = self.rounds.track;
+        let mut frames = track.names.frames(self.main().blocks[0].object.origin);
+        let is_native = frames.all(|frame| frame.language == Language::Native);
         if self.held_by().is_some_and(|(_, is_garbage)| is_garbage) {
             "Call gc.collect() in the loop, or break the reference cycle.".into()
         } else if let Some((holder, _)) = self.held_by().filter(|_| self.is_in_container()) {
@@ -173,6 +177,8 @@ impl Leak<'_> {
             "Free what each iteration leaves behind.".into()
         } else if memory.kind != ObjectKind::Block {
             format!("Reuse one pinned buffer at {site}, or free each after its copy.")
+        } else if is_native {
+            format!("Free the block of each iteration, allocated at {named}, once it is done with.")
         } else if self.is_in_graph() || self.keeps_graphs() {
             let unrolled = " If one backward pass is to cover all the steps, checkpoint them.";
             format!(
@@ -195,7 +201,7 @@ impl Leak<'_> {
         let sample = self.candidates[0].blocks[0].object;
         // A leak is named by the user's own line, since that is what holds on to the blocks.
         let named @ SiteWithCaller { site, caller } = SiteWithCaller::of_retained(names, sample);
-        let advice = self.advice(site, memory);
+        let advice = self.advice(named, memory);
         let seen = self.candidates.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
         let all = seen.chain(self.earlier.iter().copied());
         let of_site: Vec<_> = all.filter(|it| Site::nearest_user_line(names, it) == site).collect();
@@ -210,7 +216,7 @@ impl Leak<'_> {
              iterations. {named}{comma} still holds {held} in {blocks}."
         );
         if let Some((keeper, _)) = self.held_by() {
-            summary += &format!(" They are kept alive by {keeper}.");
+            summary += &format!(" It is held by {keeper}.");
         }
         let left =
             self.left(per_iteration).filter(|_| !has_failed && memory.kind == ObjectKind::Block);

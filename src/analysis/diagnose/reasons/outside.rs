@@ -6,7 +6,7 @@ use gpumem_core::model::{Bytes, FixKind, OomCause, Reason, ReasonKind, UsageCate
 use super::search::{Candidate, Fix, ReasonSearch};
 use crate::diagnose::advice::{OutsideAdvice, Remedy, higher_limit_helps};
 use crate::oom::OomCase;
-use crate::query::Site;
+use crate::query::own_frames;
 use crate::whatif::HistoryEdit;
 
 fn releasing(text: &str, released: Bytes) -> Fix {
@@ -31,7 +31,9 @@ pub fn local_memory(search: &ReasonSearch) -> Option<Candidate> {
         }
         _ => local.size(),
     };
-    let site = Site::outer_line(&search.track.names, local.origin).map(|site| site.to_string());
+    // nvcc generates a host function of the kernel's own name, which makes the launch.
+    let mut own = own_frames(&search.track.names, local.origin);
+    let site = own.find(|it| !it.function.contains(&local.kernel)).map(|it| it.to_string());
     let launched = site.as_ref().map(|site| format!(", launched at {site},")).unwrap_or_default();
     let kernel = if local.kernel.is_empty() { "in a CUDA graph" } else { &local.kernel };
     let summary = format!(

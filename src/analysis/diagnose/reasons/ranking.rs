@@ -34,6 +34,8 @@ enum Standing {
     Allocator,
     Need,
     Minor,
+    /// This is waste too small to be a reason, whose fix only `whatif` lists.
+    Slight,
 }
 
 /// A fix with the result of its replay, if it has one.
@@ -72,6 +74,9 @@ impl TriedFix {
         let how = if self.fix.is_estimate { "By an estimate" } else { "In a replay" };
         let effect = match self.fix.kind {
             FixKind::Release => format!("frees {}", outcome.saves),
+            _ if search.case.is_some() => {
+                format!("saves {} of the {} needed", outcome.saves, replayer.peak())
+            }
             _ => {
                 let percent = outcome.saves.fraction_of(replayer.peak()) * 100.0;
                 format!("lowers the peak by {} ({percent:.0}%)", outcome.saves)
@@ -101,7 +106,12 @@ impl Ranking<'_> {
     /// Returns a size as a share of all that the process needed at the focus.
     fn share(&self, size: Option<Bytes>, is_outside: bool) -> f64 {
         let size = size.unwrap_or_default();
-        let used = self.search.case.and_then(|case| case.pool.used).unwrap_or_default();
+        let used = self
+            .search
+            .case
+            .and_then(|case| case.moment)
+            .map(|it| it.totals().used)
+            .unwrap_or_default();
         let blocks = self.search.total().max(used);
         size.fraction_of(if is_outside { blocks + size } else { blocks.max(size) })
     }
@@ -133,7 +143,7 @@ impl Ranking<'_> {
             }
             ReasonKind::Limit | ReasonKind::Fragmentation => Standing::Minor,
             _ if is_waste && is_material => Standing::Waste,
-            _ if is_waste && self.search.case.is_none() => return None,
+            _ if is_waste && self.search.case.is_none() => best.map(|_| Standing::Slight)?,
             _ if !is_waste && share >= NEED_SHARE => Standing::Need,
             _ => (share >= LISTED_SHARE).then_some(Standing::Minor)?,
         })
@@ -202,7 +212,8 @@ impl Ranking<'_> {
     }
 
     /// Returns the reasons as a report gives them, and the advice in their order.
-    pub fn conclude(&self, ranked: Vec<RankedReason>) -> (Vec<Reason>, Vec<String>) {
+    pub fn conclude(&self, mut ranked: Vec<RankedReason>) -> (Vec<Reason>, Vec<String>) {
+        ranked.retain(|it| it.standing != Standing::Slight);
         let sentence = |fix: &TriedFix| fix.sentence(self.search, &self.replayer);
         let chosen = self.chosen(&ranked);
         let fixes = chosen.iter().map(|&(number, fix)| &ranked[number].fixes[fix]);

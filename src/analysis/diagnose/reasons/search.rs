@@ -81,12 +81,15 @@ impl<'a> ReasonSearch<'a> {
         let (oom, case) = failure.unzip();
         let workload = Workload::of_requests(track, oom).ok();
         let schedule = workload.as_ref().and_then(|it| Schedule::of(it, track, analysis));
-        // After an OOM, a schedule without the failed request cannot show what would fit.
-        let mut schedule =
-            schedule.filter(|it| it.failed.is_some() == oom.is_some()).unwrap_or_default();
+        let mut schedule = schedule.unwrap_or_default();
+        if let Some(id) = oom.filter(|_| schedule.failed.is_none()) {
+            schedule.cut_at(id);
+        }
         let levels = schedule.levels(&HistoryEdit::default());
-        let peak = || schedule.blocks.iter().rev().max_by_key(|block| levels[block.born]);
-        let request = schedule.failed.map(|index| &schedule.blocks[index]).or_else(peak);
+        let request = match oom {
+            Some(_) => schedule.blocks.last(),
+            None => schedule.blocks.iter().rev().max_by_key(|block| levels[block.born]),
+        };
         let tick = request.map_or(0, |block| block.born);
         let focus = oom.or(request.map(|block| block.event)).unwrap_or_default();
         let statements = Statements::of(track, analysis);

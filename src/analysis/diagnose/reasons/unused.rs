@@ -8,8 +8,8 @@ use gpumem_core::model::{
 use itertools::Itertools;
 
 use super::search::{Candidate, Fix, ReasonSearch};
-use crate::query::{Site, UnusedKind, UnusedMemory, UnusedSpan, request_origin};
-use crate::whatif::HistoryEdit;
+use crate::query::{Site, UnusedKind, UnusedMemory, UnusedSpan, own_frames, request_origin};
+use crate::whatif::{HistoryEdit, Tick};
 
 /// A holder is worth a statement of its own if it has this share of the total unused.
 const NOTABLE_SHARE: f64 = 0.03;
@@ -60,6 +60,25 @@ impl<'a> HeldGroup<'a> {
         })
     }
 
+    /// Returns the frees of the holder's blocks that are too small to be watched, which go with the
+    /// others.
+    fn small_blocks(&self, search: &ReasonSearch) -> Vec<(usize, Tick)> {
+        let key = |note: &Annotation| (note.held_because, note.scope);
+        let is_held_too = |&index: &usize| {
+            let note = search.annotation(index).filter(|note| note.last_use.is_none());
+            note.is_some_and(|note| self.holder.map(key) == Some(key(note)))
+        };
+        let from =
+            self.current.iter().map(|(_, span)| search.schedule.tick_from(span.events.start));
+        let tick = from.max().unwrap_or(search.tick);
+        search
+            .unclaimed(0..search.blocks().len())
+            .into_iter()
+            .filter(is_held_too)
+            .map(|it| (it, tick))
+            .collect()
+    }
+
     /// Returns the user's line that last used any of the blocks.
     fn last_line(&self, search: &ReasonSearch<'a>) -> Option<String> {
         let uses = self.current.iter().filter_map(|&(index, _)| search.annotation(index)?.last_use);
@@ -98,7 +117,7 @@ impl<'a> HeldGroup<'a> {
             false => format!("{subject} has not been touched since {line}"),
         };
         match holder.filter(|holder| !subject.starts_with(holder.trim_end_matches('`'))) {
-            Some(holder) => format!("{unused}, but is held by {holder}."),
+            Some(holder) => format!("{unused}. It is held by {holder}."),
             None => unused + ".",
         }
     }
@@ -155,7 +174,8 @@ fn held(search: &mut ReasonSearch, spans: Vec<BlockSpan>) -> Option<Candidate> {
             Some(holder) => holder.holder != Some(HolderKind::Graph),
             None => {
                 search.blocks()[group.current[0].0].role != Some(Role::Activation)
-                    && Site::allocating_line(names, origin) == Site::user_line(names, origin)
+                    && Site::allocating_line(names, origin)
+                        == own_frames(names, origin).next().map(Site::Line)
             }
         };
         let least = if group.is_doubtful() { DOUBTFUL_SHARE } else { NOTABLE_SHARE };
@@ -177,8 +197,9 @@ fn held(search: &mut ReasonSearch, spans: Vec<BlockSpan>) -> Option<Candidate> {
             groups.iter().map(|it| it.summary(search)).join(" "),
         )
     };
-    let text = capitalized(&groups.iter().map(|it| it.instruction(search)).unique().join(", and "));
-    let edit = freeing(search, groups.iter().flat_map(|group| &group.spans));
+    let text = capitalized(&groups.iter().map(|it| it.instruction(search)).unique().join("; "));
+    let mut edit = freeing(search, groups.iter().flat_map(|group| &group.spans));
+    edit.frees.extend(groups.iter().flat_map(|group| group.small_blocks(search)));
     let is_estimate = groups.iter().any(|group| group.current[0].1.kind == UnusedKind::View);
     let fix = Fix { is_estimate, ..Fix::exact(FixKind::Del, text, edit) };
     search.claim(&blocks);

@@ -57,12 +57,12 @@ fn of_search(mut search: ReasonSearch, question: &WhatIfQuestion) -> Option<Prog
     // Unless the user chooses, the cheap fixes are combined, and then others until the run fits.
     let mut chosen = Vec::new();
     for fix in &fixes {
-        let is_wanted = match &question.fixes[..] {
-            [] => {
+        let is_wanted = match &question.fixes {
+            None => {
                 fix.kind <= DEAREST_BY_DEFAULT
                     || replayed(search, replayer, &chosen).fits == Some(false)
             }
-            kinds => kinds.contains(&fix.kind),
+            Some(kinds) => kinds.contains(&fix.kind),
         };
         chosen.extend(is_wanted.then_some(fix));
     }
@@ -100,7 +100,7 @@ pub fn what_if(
     let program =
         (!track.info.covers.is_rerunnable()).then(|| program_fixes(track, &question)).flatten();
     let offered = program.iter().flat_map(|it| &it.each).flat_map(|fix| &fix.kinds).collect_vec();
-    if let Some(&missing) = question.fixes.iter().find(|kind| !offered.contains(kind)) {
+    if let Some(&missing) = question.fixes.iter().flatten().find(|kind| !offered.contains(kind)) {
         let offered = offered.iter().map(|kind| kind.to_string()).unique().join(", ");
         return Err(WhatIfError::NoSuchFix(
             missing,

@@ -1,43 +1,16 @@
 //! Finds the autograd graphs that no backward pass reads, as in an evaluation without `no_grad`.
 
 use foldhash::HashSet;
-use gpumem_core::model::{EventId, FastMap, HolderKind, LastUse, NameTable, OriginId, Phase, Role};
-use gpumem_core::store::{LiveObject, Track};
+use gpumem_core::model::{EventId, FastMap, HolderKind, Phase, Role};
 use itertools::Itertools;
 
+use super::locals::release_without_graph;
 use super::{TrackedBlock, UnusedSearch};
 use crate::query::stack_hints::{StackPurpose, stack_purpose};
-use crate::query::statements::request_origin;
 
 /// This many blocks that autograd made, and that are freed together, are a graph and not the
 /// locals of one function.
 const MIN_GRAPH_BLOCKS: usize = 8;
-/// At most this many events after a last use are searched for the end of its call.
-const LONGEST_CALL: usize = 4096;
-
-/// Returns a stack's frames as comparable keys, the outermost first.
-fn frames_from_outside(names: &NameTable, origin: OriginId) -> Vec<(u32, u32, u32)> {
-    let frames = names.frames(origin).map(|it| (it.file.0, it.function.0, it.line));
-    let mut frames: Vec<_> = frames.collect();
-    frames.reverse();
-    frames
-}
-
-/// Returns the first request by which Python would have freed a block that no graph had saved. The
-/// innermost function that both made and used the block holds it, until the call that it was passed
-/// to returns.
-fn release_without_graph(track: &Track, block: LiveObject, last_use: LastUse) -> Option<EventId> {
-    let made = frames_from_outside(&track.names, block.object.origin);
-    let used = frames_from_outside(&track.names, last_use.origin);
-    let common = made.iter().zip(&used).take_while(|(one, other)| one == other).count();
-    let call = &used[..used.len().min(common + 1)];
-    // An operation in the holder's own frame has no call to wait for.
-    let is_in_call = |origin| {
-        used.len() > call.len() && frames_from_outside(&track.names, origin).starts_with(call)
-    };
-    let mut later = track.ids(last_use.before..EventId::NEVER).take(LONGEST_CALL);
-    later.find(|&id| request_origin(track, id).is_some_and(|it| !is_in_call(it)))
-}
 
 impl UnusedSearch<'_, '_> {
     /// Returns the release of each block, by index, that only a graph with no backward pass keeps.

@@ -5,13 +5,14 @@
 
 mod graphs;
 mod horizon;
+mod locals;
 mod release;
 
 use std::ops::Range;
 
 use gpumem_core::model::{
-    Annotation, Bytes, EventId, FastMap, HolderKind, LastUse, ObjectId, ObjectKind, OriginId,
-    PoolKind, ProcessEnd, ProcessExit, Role, Symbol,
+    Annotation, Bytes, EventId, FastMap, HolderKind, LastUse, ObjectId, ObjectKind, PoolKind,
+    ProcessEnd, ProcessExit, Role, Symbol,
 };
 use gpumem_core::store::{LiveObject, Track};
 use itertools::Itertools;
@@ -76,45 +77,30 @@ pub struct UnusedMemory {
     levels: Vec<(EventId, Bytes)>,
 }
 
-/// Lists the blocks that have a last use. A heap scan sees only the blocks of its moment, so the
-/// others take the holder of one from the same stack.
+/// Lists the blocks that have a last use.
 fn tracked_blocks<'a>(track: &'a Track, analysis: &TrackAnalysis) -> Vec<TrackedBlock<'a>> {
     let is_framework =
         |pool| matches!(track.pool_kind(pool), Some(PoolKind::Torch | PoolKind::Xla));
     let has_framework = track.latest().pools().any(|pool| is_framework(pool.name));
     let is_running = track.info.ended.is_none() && track.stored_at.is_none();
-    let mut by_size = FastMap::<(OriginId, Bytes), _>::default();
-    let mut by_stack = FastMap::<OriginId, _>::default();
-    let mut blocks = Vec::new();
-    for block in track.births(track.all()).filter(|it| it.object.kind == ObjectKind::Block) {
-        let object = block.object;
-        let Some(note) = track.annotation(object.id) else { continue };
-        let Some(last_use) = note.last_use else { continue };
+    let tracked = |block: LiveObject<'a>| {
+        let note = track.annotation(block.object.id)?;
+        let last_use = note.last_use?;
         let role = analysis.role(track, block);
-        let holder = note.holder.map(|_| (object.id, note));
+        let holder = note.holder.map(|_| (block.object.id, note));
         // What a library keeps for itself is not the program's to free.
-        let is_outside = has_framework && object.pool == Symbol::default() && holder.is_none();
-        if is_outside || (role == Some(Role::Workspace) && holder.is_none()) {
-            continue;
-        }
-        if let Some(holder) = holder.filter(|_| note.holder != Some(HolderKind::Graph)) {
-            by_size.insert((object.origin, object.requested), holder);
-            by_stack.insert(object.origin, holder);
-        }
+        let is_outside = has_framework && block.object.pool == Symbol::default();
+        (holder.is_some() || !(is_outside || role == Some(Role::Workspace))).then_some(())?;
         let removal = track.removal(block.born).unwrap_or(EventId::NEVER);
         let is_current = is_running || last_use.until >= track.end();
         let end = if is_current { removal } else { removal.min(last_use.until) };
-        blocks.push(TrackedBlock { block, last_use, end, role, holder });
-    }
-    for tracked in &mut blocks {
-        let object = tracked.block.object;
-        let alike = by_size.get(&(object.origin, object.requested));
-        let alike = alike.or_else(|| by_stack.get(&object.origin));
-        let is_per_iteration =
-            tracked.end != EventId::NEVER && tracked.role != Some(Role::Parameter);
-        tracked.holder = tracked.holder.or(alike.copied().filter(|_| is_per_iteration));
-    }
-    blocks
+        Some(TrackedBlock { block, last_use, end, role, holder })
+    };
+    track
+        .births(track.all())
+        .filter(|it| it.object.kind == ObjectKind::Block)
+        .filter_map(tracked)
+        .collect()
 }
 
 impl TrackedBlock<'_> {
@@ -135,6 +121,35 @@ impl TrackedBlock<'_> {
 }
 
 impl UnusedSearch<'_, '_> {
+    /// Keeps only the holders that were seen after the statement of their block's last use, since a
+    /// callee's local may have held it before. A heap scan sees only the blocks of its moment, so
+    /// the others take the holder of a block from the same stack.
+    fn settle_holders(&mut self) {
+        let end = self.horizon.unwrap_or(self.track.end());
+        let mut by_size = FastMap::default();
+        let mut by_stack = FastMap::default();
+        for tracked in &mut self.blocks {
+            let used = tracked.last_use.before;
+            tracked.holder.take_if(|(_, note)| {
+                let is_late = note.held_at >= end
+                    || !self.statements.executions(used..note.held_at).is_empty();
+                !is_late && tracked.role != Some(Role::Parameter) && note.viewed.is_none()
+            });
+            let object = tracked.block.object;
+            if let Some(holder) = tracked.holder.filter(|it| it.1.holder != Some(HolderKind::Graph))
+            {
+                by_size.insert((object.origin, object.requested), holder);
+                by_stack.insert(object.origin, holder);
+            }
+        }
+        for tracked in self.blocks.iter_mut().filter(|it| it.role != Some(Role::Parameter)) {
+            let object = tracked.block.object;
+            let alike = by_size.get(&(object.origin, object.requested));
+            tracked.holder =
+                tracked.holder.or(alike.or_else(|| by_stack.get(&object.origin)).copied());
+        }
+    }
+
     /// Delays the release of a long-lived block until its holder has no block in use, since one
     /// statement drops them all, as it does a model's parameters.
     fn wait_for_whole_holders(&self, releases: &mut [Option<EventId>]) {
@@ -167,6 +182,7 @@ impl UnusedSearch<'_, '_> {
     }
 
     fn spans(&mut self) -> Vec<UnusedSpan> {
+        self.settle_holders();
         let mut releases: Vec<_> = (0..self.blocks.len()).map(|it| self.release(it)).collect();
         self.keep_what_is_safe_at_horizon(&mut releases);
         self.wait_for_whole_holders(&mut releases);

@@ -121,7 +121,8 @@ pub fn run(
         sources: match recorder.is_recording() || terminal_size.is_some() {
             _ if arguments.trace.record_source => SourceRecording::Text,
             true => SourceRecording::Checksums,
-            false => SourceRecording::Nothing,
+            false if arguments.trace.no_use_tracking => SourceRecording::Nothing,
+            false => SourceRecording::Checksums,
         },
     };
     let tracer = match Tracer::start(&options, inherited) {

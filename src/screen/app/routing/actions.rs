@@ -83,6 +83,11 @@ impl App {
             UserAction::StepFitSize(by) if let Some(fit) = &mut self.fit => fit.step(by),
             UserAction::JumpFitSize(by) if let Some(fit) = &mut self.fit => fit.jump(by),
             UserAction::StepFitSize(_) | UserAction::JumpFitSize(_) => {}
+            UserAction::ChooseFix(by) => self.what_if.choose_fix(by),
+            UserAction::ToggleFix => {
+                self.what_if.toggle_fix();
+                self.replay_again();
+            }
             UserAction::Form(purpose) => self.open_form(purpose),
             UserAction::Prompt => self.overlay = Some(Overlay::Prompt(Prompt::command(""))),
             UserAction::FreeSelected => self.free_selected(),

@@ -149,9 +149,15 @@ impl App {
 
     /// Starts the what-if replay of the current track, unless one is under way.
     pub(super) fn start_replay(&mut self) {
+        self.what_if.result = None;
+        self.what_if.question.fixes = None;
+        self.replay_again();
+    }
+
+    /// Replays under the current question, and keeps showing the last result meanwhile.
+    pub(super) fn replay_again(&mut self) {
         let (history, question) = (Arc::clone(&self.history), self.what_if.question.clone());
         let track = self.cursor.track_number();
-        self.what_if.result = None;
         let work = move |_: &_| diagnose::what_if(&history, track, &question);
         self.what_if.replay.start((), &mut self.outbox, work);
     }

@@ -81,6 +81,13 @@ impl MapPainter<'_> {
         if piece.content == PieceKind::Pending {
             return [vec![format!("{name} {size}, free pending")], with_size(&name)].concat();
         }
+        if app.unused_span(block.born).is_some() {
+            let variable = self.moment.track.annotation(block.object.id).map(|note| note.name);
+            let variable =
+                variable.map(|it| self.moment.track.names.text(it)).filter(|it| !it.is_empty());
+            let full = format!("{size} not used · {}", variable.unwrap_or(&name));
+            return vec![full, format!("{size} not used"), "not used".into()];
+        }
         let bands = app.bands().filter(|_| block.object.kind == ObjectKind::Block);
         let Some(bands) = bands.filter(|_| block.object.name == Symbol::default()) else {
             return with_size(&name);

@@ -8,10 +8,11 @@ pub mod table;
 use std::ops::Range;
 
 use gpumem_analysis::debug::MemoryEvent;
+use gpumem_analysis::query::UnusedMemory;
 use gpumem_analysis::query::address_layout::{AddressLayout, LayoutPiece, PieceKind};
 use gpumem_analysis::query::sections::RootGroup;
 use gpumem_analysis::query::{BarSlice, OwnerBand, OwnerBands};
-use gpumem_core::model::{Address, Object, ObjectKind, PoolKind, Symbol};
+use gpumem_core::model::{Address, EventId, Object, ObjectKind, PoolKind, Symbol};
 use gpumem_core::store::Moment;
 
 use super::canvas::StyledLine;
@@ -46,16 +47,28 @@ fn event_address(app: &App, moment: Moment) -> Option<Address> {
 struct MapColours<'a> {
     layout: &'a AddressLayout,
     bands: Option<&'a OwnerBands>,
+    unused: Option<(&'a UnusedMemory, EventId)>,
 }
 
 impl<'a> MapColours<'a> {
     fn new(app: &'a App) -> Self {
-        Self { layout: &app.map.layout, bands: app.bands() }
+        Self {
+            layout: &app.map.layout,
+            bands: app.bands(),
+            unused: app.owners.unused().map(|it| (it, app.position())),
+        }
     }
 
     #[inline]
     fn fill_kind(self, piece: &LayoutPiece) -> FillKind {
         match (piece.content, piece.block) {
+            (PieceKind::Used, Some(it))
+                if self
+                    .unused
+                    .is_some_and(|(unused, at)| unused.span_at(it.born, at).is_some()) =>
+            {
+                FillKind::Unused
+            }
             (PieceKind::Used, Some(it)) => FillKind::of_object(it.kind, it.born, self.bands),
             (PieceKind::Pending, _) => FillKind::Pending,
             (PieceKind::Idle, _) => FillKind::Idle,
@@ -142,7 +155,10 @@ pub fn legend_entries(app: &App, moment: Moment) -> Vec<StyledLine> {
     };
     let is_rounded =
         |piece: &LayoutPiece| piece.block.is_some_and(|it| it.requested < piece.extent.size);
+    let unused = app.owners.unused().map(|it| it.bytes_at(moment.position())).unwrap_or_default();
+    let of_unused = format!("held but not used {unused}");
     let kinds = [
+        (!unused.is_zero(), FillKind::Unused, &*of_unused),
         (has(PieceKind::Idle), FillKind::Idle, "idle"),
         (has(PieceKind::Reserved), FillKind::Reserved, "reserved only"),
         (has(PieceKind::Pending), FillKind::Pending, "free pending"),

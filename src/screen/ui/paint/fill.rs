@@ -15,6 +15,8 @@ pub enum FillKind {
     /// Used memory whose owners are unknown, because the events of that part of the track have
     /// been evicted.
     TotalOnly,
+    /// A block that the program holds, but that no kernel or copy touches again.
+    Unused,
     Idle,
     Pending,
     Rounding,
@@ -101,6 +103,7 @@ impl FillKind {
         match self {
             Self::Band(_)
             | Self::TotalOnly
+            | Self::Unused
             | Self::Pinned
             | Self::Host
             | Self::Kernel
@@ -124,6 +127,7 @@ impl FillKind {
             Self::Free => ('·', '.'),
             Self::Band(band) => BAND_PATTERNS[band.index()],
             Self::TotalOnly => ('╱', '/'),
+            Self::Unused => ('╲', '\\'),
             Self::Idle => ('▒', ':'),
             Self::Pending => ('▚', '&'),
             Self::Rounding => (',', ','),
@@ -172,6 +176,7 @@ impl From<SliceOwner> for FillKind {
             // The first colour is this process's own.
             SliceOwner::OtherProcess(index) => Self::Band(OwnerBand::nth(1 + index % (BANDS - 2))),
             SliceOwner::TotalOnly => Self::TotalOnly,
+            SliceOwner::Unused => Self::Unused,
             SliceOwner::Share(share) => share.into(),
         }
     }

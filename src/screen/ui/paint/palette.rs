@@ -64,6 +64,7 @@ fn base_colour(kind: FillKind) -> PaletteColour {
         }
         FillKind::Band(band) => BAND_HUES[band.index()],
         FillKind::TotalOnly => muted(0x3f6285, 0xa9c4e0, [24, 153], Color::Blue),
+        FillKind::Unused => bright(0xd9534f, 0xc0392b, Color::Red),
         FillKind::Idle => IDLE,
         FillKind::Pending => bright(0xe6b450, 0xd99a1b, Color::LightYellow),
         FillKind::Rounding => muted(0x7a4a42, 0xe3b9ae, [95, 181], Color::Red),

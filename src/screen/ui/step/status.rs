@@ -87,6 +87,8 @@ pub fn lines(app: &App, moment: Moment, width: usize) -> Vec<StyledLine> {
     let cause = app.fresh_failure().map(|failure| {
         styled(TextStyle::Bad, format!("OOM: {}; 6 says why", failure.verdict.cause.word()))
     });
+    let unused = app.owners.unused().map(|it| it.bytes_at(moment.position()));
+    let unused = unused.filter(|size| !size.is_zero());
     let parts =
         [
             program(app, moment).map(strong),
@@ -95,6 +97,7 @@ pub fn lines(app: &App, moment: Moment, width: usize) -> Vec<StyledLine> {
             track.info.covers.blocks.then(|| {
                 strong(format!("{used} used{requested}{}", if is_peak { peak } else { "" }))
             }),
+            unused.map(|size| warning(format!("{size} held but not used"))),
             Some(legend::stage(app)).filter(|it| !it.is_empty()).map(plain),
         ];
     let line =

@@ -43,12 +43,15 @@ impl VariableRow {
     fn of(app: &App, moment: Moment, variable: &Variable, style: TextStyle) -> Self {
         let block = variable.block.and_then(|id| moment.object(id));
         let dtype = variable.dtype.as_deref().unwrap_or_default();
+        let is_unused = block.is_some_and(|it| app.unused_span(it.born).is_some());
         Self {
-            fill: block.map_or(FillKind::Unknown, |it| {
-                FillKind::of_object(it.object.kind, it.born, app.bands())
+            fill: block.map_or(FillKind::Unknown, |it| match is_unused {
+                true => FillKind::Unused,
+                false => FillKind::of_object(it.object.kind, it.born, app.bands()),
             }),
             name: variable.name.clone(),
             contents: match &variable.shape {
+                _ if is_unused => "held but not used".into(),
                 Some(shape) => tensor_type(dtype, shape),
                 None => text::count(variable.tensors, "tensor"),
             },

@@ -36,6 +36,7 @@ fn history() -> History {
     }
     let mut history = run.history();
     let source = RecordedSource {
+        assignments: Vec::new(),
         path: "/gone/train.py".into(),
         checksum: Some(checksum(TRAIN)),
         text: None,

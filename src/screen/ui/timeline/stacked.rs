@@ -45,6 +45,7 @@ fn chosen_lanes(plot: &TimelineContext, account: &MemoryAccount, rows: usize) ->
         lanes.retain(|lane| lane.measure == measure);
         return lanes;
     }
+    lanes.splice(1..1, app.owners.unused().map(|unused| inputs.unused(unused)));
     lanes.retain(|lane| lane.measure == LaneKind::Device || !lane.axis_max().is_zero());
     // The Addresses panel already covers address space, unless it ran out. The host lane includes
     // pinned memory, so one of those two is often enough.
@@ -91,6 +92,13 @@ fn figures(plot: &TimelineContext, lane: &Lane, account: &MemoryAccount) -> Vec<
             app.slices(&account.gpu.parts, plot.moment.position(), &[])
         }
         LaneKind::Monitor => vec![plain_slice(UsageCategory::Unknown, "its most", lane.highest())],
+        LaneKind::Unused => {
+            let size = app.owners.unused().map(|it| it.bytes_at(plot.moment.position()));
+            vec![BarSlice {
+                owner: SliceOwner::Unused,
+                ..plain_slice(UsageCategory::Used, "not used", size.unwrap_or_default())
+            }]
+        }
         LaneKind::Pinned => Vec::from_iter(pinned),
         LaneKind::Host => {
             let pageable =

@@ -12,7 +12,7 @@ from .channel import Channel, immortal, is_from_signal_handler
 from .scan import HeapScanner
 
 # All routine scans together may take these seconds, and this share of the run.
-FREE_SECONDS = 0.05
+FREE_SECONDS = 0.15
 SHARE_OF_TIME = 0.003
 # The library ends a scan after 20 ms, and the rest is for sending its results.
 LONGEST_SCAN = 0.025

@@ -8,32 +8,38 @@ use gpumem_protocol::uses::SMALL_BLOCK;
 
 use crate::scan;
 
-/// A scan is wanted only with this many tenths of the peak so far in use.
+/// Memory is near its peak from this many tenths of it.
 const NEAR_PEAK_TENTHS: u64 = 9;
 
 /// These count a framework's large blocks only. Threads may race on them, which at worst moves a
 /// scan.
 static USED: AtomicU64 = AtomicU64::new(0);
 static PEAK: AtomicU64 = AtomicU64::new(0);
-static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
-/// The next scan is due at this many allocations, or with this many bytes in use. Both thresholds
-/// rise by half at each scan, so that a run of any length has few.
-static DUE_AT_COUNT: AtomicU64 = AtomicU64::new(4);
+/// This counts the allocations near the peak that did not raise it, as in a later iteration.
+static REPEATS: AtomicU64 = AtomicU64::new(0);
+/// While memory climbs, the next scan is due with this many bytes in use.
 static DUE_AT_LEVEL: AtomicU64 = AtomicU64::new(256 << 20);
 
+/// A scan is due whenever the peak has risen by half, and at repeats 1, 2, 4 and so on, so that a
+/// run of any length has few.
 pub fn note_allocation(size: u64) {
     if size <= SMALL_BLOCK || !super::is_on() {
         return;
     }
     let used = USED.load(Relaxed).saturating_add(size);
-    let (peak, count) = (PEAK.load(Relaxed).max(used), ALLOCATIONS.load(Relaxed) + 1);
+    let peak = PEAK.load(Relaxed);
     USED.store(used, Relaxed);
-    PEAK.store(peak, Relaxed);
-    ALLOCATIONS.store(count, Relaxed);
-    let is_due = count >= DUE_AT_COUNT.load(Relaxed) || used >= DUE_AT_LEVEL.load(Relaxed);
-    if is_due && used >= peak / 10 * NEAR_PEAK_TENTHS {
-        DUE_AT_COUNT.store(count + count / 2 + 1, Relaxed);
-        DUE_AT_LEVEL.fetch_max(used + used / 2, Relaxed);
+    PEAK.store(peak.max(used), Relaxed);
+    let repeats = REPEATS.load(Relaxed) + 1;
+    let is_repeat = (peak / 10 * NEAR_PEAK_TENTHS..=peak).contains(&used);
+    if is_repeat {
+        REPEATS.store(repeats, Relaxed);
+    }
+    let has_climbed = used >= DUE_AT_LEVEL.load(Relaxed);
+    if has_climbed {
+        DUE_AT_LEVEL.store(used + used / 2, Relaxed);
+    }
+    if has_climbed || (is_repeat && repeats.is_power_of_two()) {
         scan::request_soon();
     }
 }

@@ -450,7 +450,12 @@ fn circumstances() -> Vec<Record> {
 /// Source files, the stack of a free, and that of a forward operation.
 fn sources() -> Vec<Record> {
     let source = |checksum, text: Option<&str>| {
-        let source = RecordedSource { path: "/a.py".into(), checksum, text: text.map(Into::into) };
+        let source = RecordedSource {
+            path: "/a.py".into(),
+            checksum,
+            text: text.map(Into::into),
+            ..Default::default()
+        };
         RecordEntry::Source(source.into())
     };
     let annotation = Annotation { forward: OriginId(1), ..Annotation::default() };

@@ -165,6 +165,7 @@ stored_struct! {
 #[derive(Serialize, Deserialize)]
 pub struct HolderAndUse {
     holder: OptionalCode,
+    held_at: u64,
     release: u32,
     scope: u32,
     viewed: Option<u64>,
@@ -181,14 +182,17 @@ impl HolderAndUse {
         });
         let (release, scope) = (known.release.0, known.scope.0);
         let viewed = known.viewed.map(|size| size.0);
-        let has_holder = known.holder.is_some() && !known.is_garbage();
-        (has_holder || (release, scope, viewed) != (0, 0, None) || last_use.is_some())
-            .then(|| Self { holder: Stored::of(&known.holder), release, scope, viewed, last_use })
+        let held_at = known.held_at.0;
+        let has_holder = held_at != 0 || (known.holder.is_some() && !known.is_garbage());
+        (has_holder || (release, scope, viewed) != (0, 0, None) || last_use.is_some()).then(|| {
+            Self { holder: Stored::of(&known.holder), held_at, release, scope, viewed, last_use }
+        })
     }
 
     pub fn add_to(self, annotation: &mut model::Annotation, codes: &mut Codes) {
         annotation.holder = self.holder.read(codes);
         (annotation.release, annotation.scope) = (Symbol(self.release), Symbol(self.scope));
+        annotation.held_at = EventId(self.held_at);
         annotation.viewed = self.viewed.map(Bytes);
         annotation.last_use = self.last_use.map(|(before, distance, origin, flags)| {
             let [was_used, may_be_hidden, with_grad] = flags;

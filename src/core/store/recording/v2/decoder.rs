@@ -178,7 +178,10 @@ impl Decoder {
             Tag::Symbol | Tag::Stack | Tag::Origin => return self.name(tag, body, output),
             Tag::Source => {
                 let (path, checksum, text) = body.take()?;
-                RecordEntry::Source(model::RecordedSource { path, checksum, text }.into())
+                let assignments = body.take().unwrap_or_default();
+                RecordEntry::Source(
+                    model::RecordedSource { path, checksum, text, assignments }.into(),
+                )
             }
             Tag::Sample => RecordEntry::Sample(body.sample()?.into()),
             Tag::Inventory => RecordEntry::Inventory(body.inventory()?.into()),

@@ -92,7 +92,10 @@ impl Payload {
             RecordEntry::Inventory(it) => {
                 self.put_with(Tag::Inventory, GpuInventory::of(it), ProcessIdentities::of(it))
             }
-            RecordEntry::Source(it) => self.put(Tag::Source, (&it.path, it.checksum, &it.text)),
+            RecordEntry::Source(it) => {
+                let assignments = Some(&it.assignments).filter(|it| !it.is_empty());
+                self.put_with(Tag::Source, (&it.path, it.checksum, &it.text), assignments)
+            }
             RecordEntry::Stop(stop) => self.put(Tag::Stop, stop),
             RecordEntry::Output(bytes) => self.put(Tag::Output, bytes),
             RecordEntry::Exit(exit) => self.put(Tag::Exit, Exit::of(exit)),

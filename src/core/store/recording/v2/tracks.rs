@@ -141,5 +141,5 @@ stored_struct! {
         operation: u32,
         held_because: u32,
     }
-    without { name, forward, holder, release, scope, viewed, last_use }
+    without { name, forward, holder, held_at, release, scope, viewed, last_use }
 }
