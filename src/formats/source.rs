@@ -1,15 +1,15 @@
 //! Reads the source files that stack frames refer to.
 
-mod assignments;
 mod highlight;
 mod locate;
+mod variables;
 
 use std::fs::File;
 use std::path::Path;
 
-pub use self::assignments::assignments;
 pub use self::highlight::{SourceToken, TokenKind, highlight};
 pub use self::locate::{SourceLookup, SourceProof, SourceQuery, search_folders};
+pub use self::variables::variables;
 use super::script;
 use super::text::read_text;
 

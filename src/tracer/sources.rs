@@ -33,11 +33,12 @@ fn read(path: &str, started: SystemTime, with_text: bool) -> Option<RecordedSour
     let text = source::source_text(Path::new(path))?;
     let is_as_it_ran = Path::new(path).metadata().ok()?.modified().is_ok_and(|it| it <= started);
     let checksum = is_as_it_ran.then(|| source::checksum(&text));
+    let is_own = !path.contains("-packages/") && !path.contains("/lib/python");
     let is_python = is_as_it_ran && path.ends_with(".py");
     Some(RecordedSource {
         path: path.into(),
         checksum,
-        assignments: if is_python { source::assignments(&text) } else { Vec::new() },
+        variables: if is_python { source::variables(&text, is_own) } else { Vec::new() },
         text: (with_text && is_as_it_ran).then_some(text),
     })
 }

@@ -51,11 +51,13 @@ finally:
 
 
 class Run:
-    def __init__(self, options: argparse.Namespace, is_traced: bool) -> None:
-        self.is_traced = is_traced
+    """One run of the script, under `run` with those flags, or untraced if they are None."""
+
+    def __init__(self, options: argparse.Namespace, flags: str | None) -> None:
+        self.flags = flags
         self.output = tempfile.TemporaryFile("w+")  # noqa: SIM115 - It lasts as long as the run.
         self.turn_ends, theirs = os.pipe()
-        tracer = [options.program, "run", "--json", "--"] if is_traced else []
+        tracer = [] if flags is None else [options.program, "run", "--json", *flags.split(), "--"]
         settings = [str(theirs), options.cores, options.preload]
         self.process = subprocess.Popen(
             [*tracer, sys.executable, "-c", TAKE_TURNS, *settings, *options.script],
@@ -90,9 +92,10 @@ class Run:
         output = self.output.read()
         if code != 0:
             sys.exit(output)
-        if self.is_traced:
+        if self.flags is not None:
             notes = json.loads(output.splitlines()[-1])["notes"]
-            if any("lost" in note or "not traced" in note.lower() for note in notes):
+            gaps = ["lost"] if "--no-cupti" in self.flags else ["lost", "not traced"]
+            if any(gap in note.lower() for note in notes for gap in gaps):
                 sys.exit(f"the trace is not whole: {notes}")
         return statistics.median(map(float, re.findall(figure, output)))
 
@@ -100,15 +103,16 @@ class Run:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default="target/release/gpumem-tui")
-    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument("--runs", type=int, default=4, help="of each kind")
+    parser.add_argument("--also", action="append", default=[], help="flags for more traced runs")
     parser.add_argument("--cores", default="2,3")
     parser.add_argument("--preload", default="", help="Python to run before the first turn")
     parser.add_argument("--figure", required=True, help="a pattern whose group is a time")
     parser.add_argument("script", nargs=argparse.REMAINDER)
     options = parser.parse_args()
 
-    runs = [Run(options, is_traced) for is_traced in [False, True] * options.pairs]
-    times: dict[bool, list[float]] = {False: [], True: []}
+    times: dict[str | None, list[float]] = {flags: [] for flags in [None, "", *options.also]}
+    runs = [Run(options, flags) for flags in [*times] * options.runs]
     try:
         unfinished = [run for run in runs if run.await_end_of_turn()]
         while unfinished:
@@ -116,16 +120,18 @@ def main() -> None:
         for run in runs:
             run.resume()
         for run in runs:
-            times[run.is_traced].append(run.result(options.figure))
+            times[run.flags].append(run.result(options.figure))
     finally:
         for run in runs:
             if run.process.poll() is None:
                 os.killpg(run.process.pid, signal.SIGKILL)
 
-    for is_traced, label in ((False, "untraced"), (True, "traced")):
-        listed = " ".join(f"{time:.4g}" for time in times[is_traced])
-        print(f"{label:9} median {statistics.median(times[is_traced]):.4g} of {listed}")
-    print(f"{statistics.median(times[True]) / statistics.median(times[False]) - 1:+.1%}")
+    for flags, figures in times.items():
+        median = statistics.median(figures)
+        added = median / statistics.median(times[None]) - 1
+        label = "untraced" if flags is None else f"traced {flags}"
+        listed = " ".join(f"{time:.4g}" for time in figures)
+        print(f"{label:25} {added:+6.1%}: median {median:.4g} of {listed}")
 
 
 if __name__ == "__main__":

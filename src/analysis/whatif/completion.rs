@@ -239,10 +239,12 @@ impl Schedule {
             self.completion = Completion::FromEarlierIteration;
             return;
         }
+        let mut frames = track.names.frames(self.blocks[failed].origin);
+        let is_in_module = frames.any(|frame| track.names.text(frame.function) == "_call_impl");
         let from_roles = match self.blocks[failed].phase {
             Some(Phase::Optimizer) => self.complete_step(track, failed),
             Some(Phase::Backward) => self.complete_backward(failed),
-            Some(Phase::Forward) => self.complete_forward(track, failed),
+            Some(Phase::Forward) if is_in_module => self.complete_forward(track, failed),
             _ => None,
         };
         self.completion = from_roles.map_or(Completion::None, |()| Completion::FromRoles);

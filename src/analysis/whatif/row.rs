@@ -97,12 +97,16 @@ impl<'a> WhatIfRow<'a> {
         let confs = rows.iter().filter(is_alternative).filter_map(|row| row.setup.conf());
         let named = confs.map(|conf| if conf.is_empty() { "the default settings" } else { conf });
         let alternatives = named.map(String::from).collect();
-        let ends_iteration = self.environment.workload.completion != Completion::None;
+        let goal = match self.environment.workload.completion {
+            Completion::None => "past this request",
+            Completion::FromEarlierIteration => "to the end of the iteration",
+            Completion::FromRoles => "through this pass, as far as can be estimated",
+        };
         Some(SettingsFix {
             change,
             spare,
             alternatives,
-            ends_iteration,
+            goal,
             has_no_limit: self.limit().is_none(),
         })
     }

@@ -1,6 +1,6 @@
 //! A workload as a list of blocks with lifetimes, which a fix can edit and a replay can run.
 
-use gpumem_core::model::{Bytes, EventId, OriginId, Phase, Role};
+use gpumem_core::model::{Bytes, EventId, FastMap, OriginId, Phase, Role};
 use gpumem_core::store::{LiveObject, Track};
 
 use super::workload::{ReplayRequest, RequestRoute, Workload, WorkloadDetail};
@@ -80,6 +80,7 @@ pub struct Schedule {
     others: Vec<(Tick, ReplayRequest)>,
     /// This many leading blocks were alive when the history began.
     restated: usize,
+    restated_by_event: FastMap<EventId, usize>,
     /// The index of the block that could not be allocated.
     pub failed: Option<usize>,
     /// That request went straight to the driver, and not to a framework's allocator.
@@ -121,7 +122,10 @@ impl Schedule {
                     let role = analysis.role(track, LiveObject { object, born });
                     in_slot[slot as usize] = schedule.blocks.len();
                     schedule.blocks.push(block(size, route, born, object.origin, role));
-                    schedule.restated += usize::from(tick < workload.restated);
+                    if tick < workload.restated {
+                        schedule.restated_by_event.insert(born, schedule.restated);
+                        schedule.restated += 1;
+                    }
                 }
                 ReplayRequest::Free { slot } => schedule.blocks[in_slot[slot as usize]].dies = tick,
                 ReplayRequest::Oom { size, route } => {
@@ -180,7 +184,7 @@ impl Schedule {
     pub fn block_born_at(&self, born: EventId) -> Option<usize> {
         let later = Some(self.first_block_from(born));
         let later = later.filter(|&it| self.blocks.get(it).is_some_and(|it| it.event == born));
-        later.or_else(|| self.blocks[..self.restated].iter().position(|it| it.event == born))
+        later.or_else(|| self.restated_by_event.get(&born).copied())
     }
 
     /// Appends a block that the run would have asked for next, and returns its index.

@@ -75,7 +75,7 @@ pub use report::{
     Retainer, RoleBytes, SummaryFigures,
 };
 pub use size_parsing::ParseSizeError;
-pub use source_file::RecordedSource;
+pub use source_file::{RecordedSource, VariableMention};
 pub use stop::{ProgramStop, StopReason, Variable, VariableList};
 pub use torch_settings::{AllocConfError, TorchSettings};
 pub use totals_range::{PageSummary, TotalsRange};

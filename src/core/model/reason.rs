@@ -6,7 +6,9 @@ use strum::{Display, EnumString, VariantNames};
 use super::Bytes;
 
 /// What kind of memory a `Reason` blames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Display, VariantNames, Serialize, Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum ReasonKind {
@@ -54,6 +56,10 @@ pub struct Reason {
     /// Whether the text report states it. The others only describe a peak, and are for JSON.
     #[serde(skip)]
     pub is_notable: bool,
+}
+
+impl ReasonKind {
+    pub const WORDS: &[&str] = Self::VARIANTS;
 }
 
 impl Reason {

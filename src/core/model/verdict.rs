@@ -107,6 +107,13 @@ impl Verdict {
         self.evidence.extend(facts.into_iter().map(Into::into));
     }
 
+    /// Returns the reason that heads the report on an OOM. There is none if the first reason is the
+    /// cause itself, as fragmentation is.
+    pub fn leading_reason(&self) -> Option<&Reason> {
+        let first = self.reasons.first().filter(|_| self.cause != OomCause::None)?;
+        (first.is_notable && first.summary != self.summary).then_some(first)
+    }
+
     /// Whether one of the reasons already states this finding.
     pub fn has_reason_for(&self, finding: &Finding) -> bool {
         self.reasons.iter().any(|reason| reason.is_notable && reason.summary == finding.summary)

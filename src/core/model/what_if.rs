@@ -79,8 +79,8 @@ pub struct SettingsFix {
     pub spare: Bytes,
     /// The other settings that also avoided the OOM.
     pub alternatives: Vec<String>,
-    /// The replay went on to the end of the iteration in which the run died.
-    pub ends_iteration: bool,
+    /// How far the replay is known to get, such as "past this request".
+    pub goal: &'static str,
     /// The allocator had no limit in its replay.
     pub has_no_limit: bool,
 }

@@ -49,9 +49,8 @@ fn answer(
     findings: DocBlock<'static>,
     saving: Option<&str>,
 ) -> Vec<DocBlock<'static>> {
-    // A reason such as fragmentation is the cause itself, and is said once.
     let own = |reason: &&Reason| reason.is_notable && reason.summary != verdict.summary;
-    let first = verdict.reasons.first().filter(own).filter(|_| verdict.cause != OomCause::None);
+    let first = verdict.leading_reason();
     let others = verdict.reasons.iter().skip(first.is_some().into()).filter(own);
     let other =
         |it: &Reason| DocParagraph::new(Tone::Warning, &format!("{}: ", it.kind), &it.summary);

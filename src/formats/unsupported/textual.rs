@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use gpumem_core::model::OomCause;
+use gpumem_core::model::{OomCause, ReasonKind};
 use regex::Regex;
 
 use super::{PASTE_AS_TEXT, RECORD_A_RUN, UnsupportedFormat, unsupported};
@@ -48,7 +48,7 @@ const NEVER_LOGS: [(&str, UnsupportedFormat); 12] = [
     // program's own error.
     (
         r"^(?:--\ gpumem-tui\ --\s+)?
-        (?:CAUSES) (?:\ \(inferred\))? :\ [A-Z0-9]",
+        (?:CAUSES) (?:\ \(inferred\))? :\ [A-Z0-9`]",
         unsupported("a report that gpumem-tui has printed", "Open the file that it was made from"),
     ),
     // These are the JSON outputs of explain, script and open, whatif, fit, compare, doctor, lesson
@@ -163,9 +163,10 @@ const PERHAPS_LOGS: [TextFormat; 9] = [
     },
 ];
 
-/// Compiles a verbose-mode pattern, in which `CAUSES` matches the name of any cause.
+/// Compiles a verbose-mode pattern, in which `CAUSES` matches the name of any cause or reason.
 fn compiled(source: &str) -> Regex {
-    let source = source.replace("CAUSES", &OomCause::ALL.map(OomCause::word).join("|"));
+    let words = [&OomCause::ALL.map(OomCause::word), ReasonKind::WORDS].concat();
+    let source = source.replace("CAUSES", &words.join("|"));
     pattern(&format!("(?x){source}"))
 }
 

@@ -127,7 +127,10 @@ fn report_lines(
         room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty() && report.ranks.is_none();
     let prose = if has_columns { (room - COLUMN_GAP) / 2 } else { room.min(MOST_PROSE_WIDTH) };
     let (mut sections, mut words, mut advice) = (Vec::new(), Vec::new(), Vec::new());
+    // The answer comes before the picture, and the rest after it.
+    let mut is_answer = true;
     for block in document::of_report(report, app.saving()) {
+        is_answer &= !matches!(block, DocBlock::Shortage { .. });
         match (&block, failure) {
             (DocBlock::Headline { .. }, _) => {
                 sections.push(block_lines(&block, room));
@@ -142,10 +145,19 @@ fn report_lines(
                 }
                 sections.push(oom_chart_lines(app, (gauge, gaps), id, room, (height / 5).max(5)));
             }
+            (DocBlock::Break, _) if is_answer => sections.push(Vec::new()),
+            _ if is_answer && let Some(last) = sections.last_mut() => {
+                last.extend(block_lines(&block, room.min(MOST_PROSE_WIDTH)));
+            }
             _ => words.push(block_lines(&block, prose)),
         }
         if let DocBlock::List { heading: ADVICE_HEADING, items } = &block {
-            advice.extend(items.iter().take(1).flat_map(|item| paragraph_lines(item, prose)));
+            advice.extend(
+                items
+                    .iter()
+                    .take(1)
+                    .flat_map(|item| paragraph_lines(item, room.min(MOST_PROSE_WIDTH))),
+            );
         }
     }
     if has_columns {
@@ -165,7 +177,8 @@ fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
         Some(step) => format!("`{}`", text::excerpt(&step.command, QUOTED_COMMAND)),
         None => "it".into(),
     };
-    format!("Why {step} failed: {}", verdict.heading())
+    let reason = verdict.leading_reason().map(|reason| reason.kind.to_string());
+    format!("Why {step} failed: {}", reason.unwrap_or_else(|| verdict.heading()))
 }
 
 /// Draws the report, and returns the part of the area that it did not use.

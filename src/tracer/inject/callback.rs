@@ -70,14 +70,13 @@ impl CallbackData {
         if self.site == CUPTI_API_ENTER || self.result.is_null() || !writer::is_open() {
             return None;
         }
-        // SAFETY: on exit CUPTI keeps the result and the context valid during the callback.
-        let (result, device) =
-            unsafe { (*self.result, device::of_context(self.context, self.context_id)) };
+        // SAFETY: on exit CUPTI keeps the result valid during the callback.
+        let result = unsafe { *self.result };
         let has_succeeded = result == CUDA_SUCCESS;
         (has_succeeded || result == u32::from(CUDA_ERROR_OUT_OF_MEMORY)).then(|| uses::EndedCall {
             arguments: Arguments(self.parameters),
             symbol: self.symbol,
-            device,
+            context: (self.context, self.context_id),
             has_succeeded,
             may_be_captured: CAPTURES.load(Relaxed) > 0,
         })
@@ -164,6 +163,7 @@ fn block_change(call: &RawCall) -> Option<BlockChange> {
 
 /// # Safety
 /// `data` must be CUPTI's description of a call to that function.
+#[inline(never)]
 unsafe fn handle(function: u16, data: &CallbackData) {
     let Some(&(name, kind, fields)) = FUNCTIONS.get(usize::from(function)) else { return };
     let is_entering = data.site == CUPTI_API_ENTER;
@@ -319,7 +319,10 @@ pub unsafe extern "C" fn on_call(_user: *mut c_void, domain: u32, id: u32, data:
         (CUPTI_CB_DOMAIN_DRIVER_API, Some(function)) => unsafe {
             let data: &CallbackData = &*data.cast();
             uses::on_call(id, || data.ended_call());
-            handle(function.load(Relaxed), data)
+            let function = function.load(Relaxed);
+            if function != NOT_TRACED {
+                handle(function, data);
+            }
         },
         (CUPTI_CB_DOMAIN_RESOURCE, _) if id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING => {
             uses::forget_kernels();

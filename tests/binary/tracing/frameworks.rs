@@ -60,7 +60,7 @@ fn what_if_replays_xlas_buffers() {
         variants.iter().map(|it| json!([it["fits"], it["allocations"]])).collect();
     assert_eq!(
         outcomes,
-        [json!([true, 9]), json!([true, 9]), json!([false, 8]), json!([false, 8])]
+        [json!([true, 11]), json!([true, 11]), json!([false, 8]), json!([false, 8])]
     );
 }
 
@@ -104,7 +104,7 @@ fn a_failure_inside_jit_lists_its_temporaries_with_or_without_symbols() {
         let gaps = json!(["float32", [60000, 60000], "abs", "spread.py:4 spread"]);
         assert!(temporaries.iter().map(describe).any(|it| it == gaps), "{report}");
         assert_eq!(temporaries.len(), 5);
-        assert!(has(&report, "evidence", "from sort at spread.py:5"), "{report}");
+        assert!(report["reasons"][0].to_string().contains("from sort at spread.py:5"), "{report}");
         assert_eq!(place.run(&["explain", "r.rec", "--json"]).last(), report);
     }
 }

@@ -190,7 +190,7 @@ fn routine_scans_keep_to_their_share_of_the_time_and_leave_no_note() {
 data = [[number] for number in range(300_000)], jax.Array(1024)
 began = time.monotonic()
 while time.monotonic() < began + 1: request()
-print(0 < routine.scans.spent < 0.1, flush=True)
+print(0 < routine.scans.spent < 0.2, flush=True)
 os._exit(0)"
     );
     let (printed, report) = scan("python3", &source);

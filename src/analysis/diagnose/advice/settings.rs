@@ -130,8 +130,7 @@ fn in_the_program(case: &OomCase) -> &'static str {
 }
 
 fn describe_setting(fix: &SettingsFix) -> String {
-    let SettingsFix { change, spare, alternatives, ends_iteration, .. } = fix;
-    let goal = if *ends_iteration { "to the end of the iteration" } else { "past this request" };
+    let SettingsFix { change, spare, alternatives, goal, .. } = fix;
     let mut words = format!("{change} to get {goal}: in a replay, that leaves {spare} to spare.");
     if !alternatives.is_empty() {
         words += &format!(" So would {} instead.", alternatives.join(" or "));

@@ -297,16 +297,18 @@ impl<'a> LeakFinder<'a> {
         }
     }
 
-    /// Whether the candidate's blocks have stayed far longer than any that its stack has freed, as
-    /// when a server cleans up after only some of its requests.
+    /// Whether the candidate's blocks have stayed far longer than those that its stack has freed
+    /// meanwhile, as when a server cleans up after only some of its requests.
     fn outlives_the_freed(&self, candidate: &LeakCandidate) -> bool {
         let track = self.rounds.track;
         let scanned = self.end - LONGEST_SCAN as u64..self.end;
         let life =
-            |it: LiveObject| Some(track.removal(it.born).filter(|&at| at < self.end)? - it.born);
-        let longest =
-            allocations_like(track, scanned, candidate.blocks[0].object).filter_map(life).max();
-        longest.is_some_and(|longest| self.end - candidate.rounds[1] > longest * ROUNDS_MISSED)
+            |it: LiveObject| Some(it.born..track.removal(it.born).filter(|&at| at < self.end)?);
+        let freed = allocations_like(track, scanned, candidate.blocks[0].object).filter_map(life);
+        let (longest, latest) = freed.fold((0, EventId::FIRST), |(longest, _), life| {
+            (longest.max(life.end - life.start), life.start)
+        });
+        latest > candidate.rounds[1] && self.end - candidate.rounds[1] > longest * ROUNDS_MISSED
     }
 
     fn is_leak(&self, candidate: &LeakCandidate) -> bool {
@@ -319,16 +321,14 @@ impl<'a> LeakFinder<'a> {
 
     /// Returns the live blocks that the candidates' stacks allocated before the history, or its
     /// last detailed stretch, began.
-    pub fn earlier_blocks(&self, candidates: &[LeakCandidate]) -> Vec<&'a Object> {
+    pub fn earlier_blocks(&self, candidates: &[LeakCandidate]) -> Vec<LiveObject<'a>> {
         let track = self.rounds.track;
         let keys: HashSet<_> =
             candidates.iter().map(|candidate| key_of(track, candidate.blocks[0].object)).collect();
         let last_loss = self.last_loss();
         let blocks = track.alive_at(self.end).filter(self.is_earlier());
-        let blocks = blocks.filter(|block| block.born >= last_loss).map(|block| block.object);
-        blocks
-            .filter(|it| it.kind == self.memory.kind && keys.contains(&key_of(track, it)))
-            .collect()
+        let blocks = blocks.filter(|it| it.born >= last_loss && it.object.kind == self.memory.kind);
+        blocks.filter(|it| keys.contains(&key_of(track, it.object))).collect()
     }
 
     /// Returns the candidates that are leaks, largest gain first.

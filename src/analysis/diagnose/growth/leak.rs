@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use gpumem_core::model::{
-    Bytes, EventId, Finding, FindingKind, HolderKind, Language, Object, ObjectKind, OriginId,
-    Phase, PoolKind, ProcessEnd, Symbol, format_duration, text,
+    Bytes, EventId, Finding, FindingKind, HolderKind, Language, ObjectKind, OriginId, Phase,
+    PoolKind, ProcessEnd, Symbol, format_duration, text,
 };
-use gpumem_core::store::{Moment, Track};
+use gpumem_core::store::{LiveObject, Moment, Track};
 use itertools::Itertools;
 
 use super::candidates::{LeakCandidate, LeakFinder};
@@ -61,6 +61,8 @@ pub struct FoundLeak {
     pub origin: OriginId,
     /// Each leaked block's allocation, and the start of the next round, by which it could be freed.
     pub blocks: Vec<(EventId, EventId)>,
+    /// The allocations of the leaked blocks that are older than the examined events.
+    pub earlier: Vec<EventId>,
     /// For each block that every round replaces with a larger one, the allocation of the first.
     pub growing: Vec<EventId>,
     /// The loop does nothing but allocate, so its blocks may be meant to stay.
@@ -69,8 +71,8 @@ pub struct FoundLeak {
 
 impl From<Finding> for FoundLeak {
     fn from(finding: Finding) -> Self {
-        let (origin, blocks, growing) = Default::default();
-        Self { finding, origin, blocks, growing, only_allocates: false }
+        let (origin, blocks, earlier, growing) = Default::default();
+        Self { finding, origin, blocks, earlier, growing, only_allocates: false }
     }
 }
 
@@ -80,7 +82,7 @@ struct Leak<'a> {
     /// The leaking groups of blocks, largest gain first.
     candidates: Vec<LeakCandidate<'a>>,
     /// Blocks from the same stacks that are older than the examined events.
-    earlier: Vec<&'a Object>,
+    earlier: Vec<LiveObject<'a>>,
     /// Whether the loop may run over a model's layers, because nothing shows that it runs over
     /// iterations.
     may_be_layers: bool,
@@ -97,7 +99,7 @@ impl Leak<'_> {
     }
 
     fn leaked(&self) -> Bytes {
-        self.gain() + self.earlier.iter().map(|block| block.size).sum()
+        self.gain() + self.earlier.iter().map(|block| block.object.size).sum()
     }
 
     /// Returns the number of iterations over which the leak has grown.
@@ -203,7 +205,7 @@ impl Leak<'_> {
         let named @ SiteWithCaller { site, caller } = SiteWithCaller::of_retained(names, sample);
         let advice = self.advice(named, memory);
         let seen = self.candidates.iter().flat_map(|pile| &pile.blocks).map(|block| block.object);
-        let all = seen.chain(self.earlier.iter().copied());
+        let all = seen.chain(self.earlier.iter().map(|block| block.object));
         let of_site: Vec<_> = all.filter(|it| Site::nearest_user_line(names, it) == site).collect();
         let held: Bytes = of_site.iter().map(|block| block.size).sum();
         let blocks = text::count(of_site.len(), "block");
@@ -297,6 +299,7 @@ pub fn find(
         finding,
         origin: leak.main().blocks[0].object.origin,
         blocks: blocks.collect(),
+        earlier: leak.earlier.iter().map(|block| block.born).collect(),
         growing: growing.iter().map(|candidate| candidate.rounds[0]).collect(),
         only_allocates: leak.only_allocates,
     })

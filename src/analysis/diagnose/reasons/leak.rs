@@ -1,7 +1,7 @@
 //! Blames memory that accumulates from one iteration to the next, and garbage that waits for
 //! Python's collector.
 
-use gpumem_core::model::{FixKind, Reason, ReasonKind};
+use gpumem_core::model::{FixKind, Reason, ReasonKind, Role};
 
 use super::search::{Candidate, Fix, ReasonSearch};
 use crate::diagnose::growth::{FoundLeak, device_leak};
@@ -18,6 +18,10 @@ fn without_leak(search: &ReasonSearch, leak: &FoundLeak) -> (HistoryEdit, Vec<us
         let Some(index) = schedule.block_born_at(born) else { continue };
         leaked.push(index);
         edit.frees.push((index, schedule.tick_from(next_round)));
+    }
+    for index in leak.earlier.iter().filter_map(|&born| schedule.block_born_at(born)) {
+        leaked.push(index);
+        edit.scales.push((index, 0.0));
     }
     for first in leak.growing.iter().filter_map(|&born| schedule.block_born_at(born)) {
         let model = schedule.blocks[first];
@@ -58,13 +62,20 @@ pub fn accumulation(search: &mut ReasonSearch) -> Option<Candidate> {
         ..search.reason_about(ReasonKind::Leak, &alive)
     };
     let fix = Fix::untried(FixKind::EndLeak, &advice);
-    // Blocks from before the events that are kept cannot be edited.
-    let is_whole = !leaked.is_empty() && search.track.evicted() == 0;
-    let fix = if is_whole { Fix::exact(FixKind::EndLeak, fix.text, edit) } else { fix };
+    let fix = if !leaked.is_empty() { Fix::exact(FixKind::EndLeak, fix.text, edit) } else { fix };
+    let of_model = |&index: &usize| {
+        matches!(
+            search.blocks()[index].role,
+            Some(Role::Parameter | Role::Optimizer | Role::Activation)
+        )
+    };
+    if leak.only_allocates && alive.iter().any(of_model) {
+        return None;
+    }
+    search.claim(&alive);
     if leak.only_allocates {
         return Some(Candidate::need(reason, vec![Fix { kind: FixKind::SmallerBatch, ..fix }]));
     }
-    search.claim(&alive);
     Some(Candidate::waste(reason, vec![fix]))
 }
 

@@ -15,7 +15,9 @@ mod temporaries;
 mod unused;
 mod what_if;
 
-use gpumem_core::model::{FixSearch, Framework, IterationPeak, OomCause, ReasonKind, Verdict};
+use gpumem_core::model::{
+    FixSearch, Framework, IterationPeak, OomCause, Reason, ReasonKind, Verdict,
+};
 use gpumem_core::store::Track;
 
 pub use self::outlier::table as iteration_table;
@@ -31,8 +33,8 @@ use crate::whatif::Completion;
 /// Finds the reasons among the program's blocks. Waste claims its blocks first, so that a leak of
 /// activations is not also called activations.
 fn of_blocks(search: &mut ReasonSearch, cause: OomCause) -> Vec<Candidate> {
-    let mut found = Vec::from_iter(leak::garbage(search));
-    found.extend(leak::accumulation(search));
+    let mut found = Vec::from_iter(leak::accumulation(search));
+    found.extend(leak::garbage(search));
     found.extend(unused::find(search));
     found.extend(outlier::find(search));
     found.extend(temporaries::of_compiled_function(search));
@@ -90,7 +92,7 @@ pub fn of_oom(
     case: &OomCase,
     track: &Track,
     context: &mut AdviceContext,
-    outside: OutsideAdvice,
+    mut outside: OutsideAdvice,
 ) -> Vec<String> {
     let mut search = ReasonSearch::new(track, context.analysis, Some((context.event, case)));
     let mut candidates = of_blocks(&mut search, verdict.cause);
@@ -98,7 +100,11 @@ pub fn of_oom(
     let search = &search;
     let replayer = EditReplayer::new(search, *context.trial != FixSearch::Skipped);
     let is_allocators_fault = is_allocators_fault(search, &replayer, verdict.cause, &outside);
-    candidates.extend(outside::find(search, verdict, case, outside));
+    let local_memory = outside::local_memory(search);
+    let explained = local_memory.as_ref().and_then(|it| it.reason.bytes).unwrap_or_default();
+    let unexplained = outside.unattributed.take().filter(|it| explained < it.stake / 2);
+    candidates.extend(local_memory);
+    candidates.extend(outside::find(verdict, case, outside, is_allocators_fault));
     let ranking = Ranking { search, replayer, is_allocators_fault };
     let (reasons, mut advice) = ranking.conclude(ranking.rank(candidates));
     let is_last_straw =
@@ -107,6 +113,17 @@ pub fn of_oom(
         withdraw_fragmentation(verdict, case);
     }
     verdict.reasons = reasons;
+    // Memory that nothing explains has no kind, and outweighs what the blocks show.
+    if let Some(remedy) = unexplained {
+        verdict.reasons.clear();
+        advice = vec![remedy.advice];
+    } else if verdict.reasons.is_empty() && verdict.cause == OomCause::OversizedRequest {
+        verdict.reasons.push(Reason::new(
+            ReasonKind::Temporaries,
+            case.requested,
+            verdict.summary.clone(),
+        ));
+    }
     // The user of an inference server changes its flags, and not its code.
     if matches!(case.server(), Some(Framework::Vllm | Framework::Sglang)) {
         advice.splice(..0, known_advice(Topic::Program, verdict.cause, case));

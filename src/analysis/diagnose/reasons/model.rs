@@ -79,7 +79,7 @@ fn without_saving(search: &ReasonSearch, techniques: &MemorySavingTechniques) ->
         let text = "Recompute each layer's activations with checkpointing: torch.utils.checkpoint, or \
                     gradient_checkpointing_enable() in Transformers";
         let edit = checkpointing::edit(search);
-        fixes.push(Fix { edit, ..Fix::untried(FixKind::Checkpointing, text) });
+        fixes.push(Fix { edit, is_estimate: false, ..Fix::untried(FixKind::Checkpointing, text) });
     }
     if is_saving && search.case.is_some() && (evaluates || !trains) {
         let (kind, text) = match evaluates {

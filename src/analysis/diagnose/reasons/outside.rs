@@ -73,29 +73,20 @@ fn of_allocator(verdict: &Verdict, case: &OomCase, settings: Vec<String>) -> Opt
 }
 
 pub fn find(
-    search: &ReasonSearch,
     verdict: &Verdict,
     case: &OomCase,
     advice: OutsideAdvice,
+    is_allocators_fault: bool,
 ) -> Vec<Candidate> {
-    let OutsideAdvice { settings, recoverable, unattributed, other_processes } = advice;
+    let OutsideAdvice { settings, recoverable, other_processes, .. } = advice;
     let mut found: Vec<_> = recoverable.into_iter().map(idle_pool).collect();
-    let unexplained = unattributed.map(|Remedy { stake, fact, advice }| {
-        let fix = Fix::untried(FixKind::Release, &advice);
-        Candidate::waste(Reason::new(ReasonKind::LocalMemory, Some(stake), fact), vec![fix])
-    });
-    let explains = |it: &Candidate| {
-        unexplained
-            .as_ref()
-            .is_none_or(|all| it.reason.bytes > all.reason.bytes.map(|size| size / 2))
-    };
-    found.extend(local_memory(search).filter(explains).or(unexplained));
     if verdict.cause == OomCause::OtherProcess {
         let reason = Reason::new(ReasonKind::OtherProcess, case.others, verdict.summary.clone());
         let fixes = other_processes.iter().map(|text| Fix::untried(FixKind::Release, text));
         found.push(Candidate::waste(reason, fixes.collect()));
     }
-    let settings = [settings.leading, settings.marginal, settings.trailing].concat();
+    let untested = if is_allocators_fault { settings.trailing } else { Vec::new() };
+    let settings = [settings.leading, settings.marginal, untested].concat();
     found.extend(of_allocator(verdict, case, settings));
     found
 }

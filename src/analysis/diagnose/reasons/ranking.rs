@@ -113,7 +113,8 @@ impl Ranking<'_> {
             .map(|it| it.totals().used)
             .unwrap_or_default();
         let blocks = self.search.total().max(used);
-        size.fraction_of(if is_outside { blocks + size } else { blocks.max(size) })
+        let gpu = self.search.case.and_then(|case| case.gpu_size());
+        size.fraction_of(if is_outside { gpu.unwrap_or(blocks + size) } else { blocks.max(size) })
     }
 
     fn standing(
@@ -151,7 +152,9 @@ impl Ranking<'_> {
 
     fn try_fixes(&self, Candidate { reason, is_waste, fixes }: Candidate) -> Option<RankedReason> {
         let has_requests = !self.search.blocks().is_empty();
+        let is_from_roles = self.search.schedule.completion == Completion::FromRoles;
         let tried = |fix: Fix| {
+            let fix = Fix { is_estimate: fix.is_estimate || is_from_roles, ..fix };
             let edit = fix.edit.as_ref().filter(|_| has_requests);
             TriedFix { outcome: edit.map(|edit| self.replayer.replay(edit)), fix }
         };
@@ -173,25 +176,39 @@ impl Ranking<'_> {
             let helpful = it.fixes.first().filter(|best| !best.fails());
             let is_by_cost = it.standing == Standing::Need && self.search.case.is_some();
             let cost = helpful.map(|best| best.fix.kind).filter(|_| is_by_cost);
-            (it.standing, is_by_cost && helpful.is_none(), cost, Reverse(it.reason.bytes))
+            // A large input is no fault while other waste has taken its room.
+            let is_outlier = it.reason.kind == ReasonKind::Outlier;
+            (
+                it.standing,
+                is_outlier,
+                is_by_cost && helpful.is_none(),
+                cost,
+                Reverse(it.reason.bytes),
+            )
         };
         candidates.into_iter().filter_map(|it| self.try_fixes(it)).sorted_by_key(order).collect()
     }
 
     /// Chooses the fixes to advise, as indexes of a reason and of its fix. Once ending the waste is
-    /// enough, nothing else is advised.
+    /// enough, nothing that costs more is advised.
     fn chosen(&self, ranked: &[RankedReason]) -> Vec<(usize, usize)> {
         let is_settled = self.search.case.is_none()
             || ranked.iter().any(|it| {
                 it.standing == Standing::Waste && it.fixes.first().is_some_and(|best| !best.fails())
             });
-        let all = ranked
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| !is_settled || it.standing == Standing::Waste);
+        // A setting changes no code, but against a leak it only delays the OOM.
+        let has_leak = ranked.first().is_some_and(|it| it.reason.kind == ReasonKind::Leak);
+        let is_cheap = |it: &RankedReason| {
+            let is_setting = it.fixes.first().is_some_and(|best| best.fix.kind == FixKind::Setting);
+            it.standing == Standing::Waste || (is_setting && !has_leak)
+        };
+        let all = ranked.iter().enumerate().filter(|(_, it)| !is_settled || is_cheap(it));
         let all = all.flat_map(|(number, it)| (0..it.fixes.len()).map(move |fix| (number, fix)));
         let is_useless = |&(number, fix): &(usize, usize)| {
-            ranked[number].fixes[fix].fails() && ranked[number].standing != Standing::Waste
+            let (tried, standing) = (&ranked[number].fixes[fix], ranked[number].standing);
+            let is_a_guess =
+                tried.outcome.is_none() && standing == Standing::Need && self.is_allocators_fault;
+            (tried.fails() && standing != Standing::Waste) || is_a_guess
         };
         let (useless, useful): (Vec<_>, Vec<_>) = all.partition(is_useless);
         let is_major = |&(number, _): &(usize, usize)| ranked[number].standing != Standing::Minor;

@@ -15,6 +15,9 @@ const MIN_DONATED: usize = 2;
 /// One request is the trouble by itself from this share of the GPU, whatever else could be changed.
 const DOMINANT_SHARE: f64 = 0.5;
 
+/// From this share of the work's memory, one array is all that is worth naming.
+const ONE_ARRAY_SHARE: f64 = 0.9;
+
 /// Blames a request that was for the temporaries in XLA's plan of one compiled function.
 pub fn of_compiled_function(search: &mut ReasonSearch) -> Option<Candidate> {
     let case = search.case?;
@@ -112,10 +115,13 @@ pub fn of_array_code(search: &mut ReasonSearch, cause: OomCause) -> Option<Candi
     let mut reason = search.reason_about(ReasonKind::Temporaries, &blocks);
     let (site, size) = (search.site(main), search.blocks()[main].size);
     let shape = search.array_type(main).map(|it| format!(" ({it})")).unwrap_or_default();
-    reason.summary = format!(
-        "The arrays of the work under way take {}. The largest part is {size}{shape} at {site}.",
-        search.out_of_total(reason.bytes?)
-    );
+    reason.summary = match size.fraction_of(reason.bytes?) >= ONE_ARRAY_SHARE {
+        true => format!("One array at {site} takes {size}{shape}."),
+        false => format!(
+            "The arrays of the work under way take {}. The largest part is {size}{shape} at {site}.",
+            search.out_of_total(reason.bytes?)
+        ),
+    };
     let text = match known_fix(
         &search.track.names,
         search.blocks()[main].origin,

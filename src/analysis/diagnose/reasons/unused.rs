@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use gpumem_core::model::{
     Annotation, Bytes, EventId, FastMap, FixKind, HolderKind, Reason, ReasonKind, Role,
 };
@@ -60,23 +61,33 @@ impl<'a> HeldGroup<'a> {
         })
     }
 
+    /// Returns the live blocks that a heap scan found with this holder, other than the unused ones.
+    fn other_blocks(&self, search: &ReasonSearch) -> Vec<usize> {
+        let key = |note: &Annotation| (note.held_because, note.scope);
+        let unused: HashSet<_> = self.current.iter().map(|&(index, _)| index).collect();
+        let mut blocks = search.unclaimed(0..search.blocks().len());
+        blocks.retain(|index| !unused.contains(index) && self.holder.is_some());
+        blocks.retain(|&index| search.annotation(index).map(key) == self.holder.map(key));
+        blocks
+    }
+
+    /// Whether a notable part of what the holder has is used later. A graph keeps its own activations.
+    fn is_partly_used(&self, search: &ReasonSearch) -> bool {
+        let mut blocks = self.other_blocks(search);
+        blocks.retain(|&index| {
+            search.blocks()[index].role != Some(Role::Activation) && is_watched(search, index)
+        });
+        search.size_of(&blocks).fraction_of(self.size) >= NOTABLE_SHARE
+    }
+
     /// Returns the frees of the holder's blocks that are too small to be watched, which go with the
     /// others.
     fn small_blocks(&self, search: &ReasonSearch) -> Vec<(usize, Tick)> {
-        let key = |note: &Annotation| (note.held_because, note.scope);
-        let is_held_too = |&index: &usize| {
-            let note = search.annotation(index).filter(|note| note.last_use.is_none());
-            note.is_some_and(|note| self.holder.map(key) == Some(key(note)))
-        };
         let from =
             self.current.iter().map(|(_, span)| search.schedule.tick_from(span.events.start));
         let tick = from.max().unwrap_or(search.tick);
-        search
-            .unclaimed(0..search.blocks().len())
-            .into_iter()
-            .filter(is_held_too)
-            .map(|it| (it, tick))
-            .collect()
+        let small = self.other_blocks(search).into_iter().filter(|&it| !is_watched(search, it));
+        small.map(|index| (index, tick)).collect()
     }
 
     /// Returns the user's line that last used any of the blocks.
@@ -138,9 +149,16 @@ impl<'a> HeldGroup<'a> {
         };
         match self.is_doubtful() && !span.is_final {
             true => format!("{change} if it is done with, or else move it to the host"),
+            false if self.is_partly_used(search) => {
+                format!("{change}, but keep the part that later kernels may use")
+            }
             false => change,
         }
     }
+}
+
+fn is_watched(search: &ReasonSearch, index: usize) -> bool {
+    search.annotation(index).is_some_and(|note| note.last_use.is_some())
 }
 
 fn capitalized(text: &str) -> String {
@@ -230,7 +248,7 @@ fn graph(search: &mut ReasonSearch, spans: &[BlockSpan]) -> Option<Candidate> {
     let unplanned = rest.into_iter().filter(|&it| {
         Some(it) != search.schedule.failed || search.schedule.length > search.tick + 1
     });
-    let known: foldhash::HashSet<_> = edit.frees.iter().map(|&(index, _)| index).collect();
+    let known: HashSet<_> = edit.frees.iter().map(|&(index, _)| index).collect();
     edit.frees.extend(
         unplanned.filter(|it| !known.contains(it)).map(|it| (it, search.blocks()[it].born + 2)),
     );

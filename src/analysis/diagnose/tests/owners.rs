@@ -6,7 +6,7 @@ use gpumem_formats::testing::TorchRun;
 use super::growth::{FORWARD, SEED, train_once, with_a_model};
 use crate::diagnose::report;
 
-/// After some healthy iterations, a forward pass from `stack` fills the GPU.
+/// After some healthy iterations, a deeper forward pass from `stack` fills the GPU.
 fn advice_on(stack: &str, shape: [u64; 2]) -> String {
     let mut run = with_a_model(GIB * 2);
     for _ in 0..3 {
@@ -14,7 +14,7 @@ fn advice_on(stack: &str, shape: [u64; 2]) -> String {
     }
     let input = run.alloc("t.py:4 main", 2);
     run.annotate(input, Annotation { shape: Some(shape.into()), ..Annotation::default() });
-    while run.alloc(stack, 100).is_some() {}
+    while run.alloc(stack, 16).is_some() {}
     report(&run.history()).verdict.advice.join("\n")
 }
 
@@ -23,7 +23,7 @@ fn activations_are_checkpointed_unless_they_already_are() {
     assert!(advice_on(FORWARD, [8, 512]).contains("checkpointing"));
     let checkpointed = format!("site-packages/torch/utils/checkpoint.py:1 checkpoint > {FORWARD}");
     let advice = advice_on(&checkpointed, [8, 512]);
-    assert!(!advice.contains("checkpoint") && advice.contains("smaller batch"), "{advice}");
+    assert!(!advice.contains("checkpoint") && advice.contains("Halve the batch"), "{advice}");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_gpu_that_the_batch_filled_points_to_fit() {
 #[test]
 fn a_batch_of_one_is_not_made_smaller() {
     let advice = advice_on(FORWARD, [1, 512]);
-    assert!(advice.contains("batch is 1 already") && !advice.contains("smaller batch"), "{advice}");
+    assert!(advice.contains("batch is 1 already") && !advice.contains("Halve"), "{advice}");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn an_optimizer_without_a_fused_form_is_told_of_foreach() {
     let step = "t.py:7 main > site-packages/torch/optim/rmsprop.py:1 _multi_tensor_rmsprop";
     while run.alloc(step, 20).is_some() {}
     let advice = report(&run.history()).verdict.advice;
-    assert!(advice[0].starts_with("Give the optimizer foreach=False."), "{advice:?}");
+    assert!(advice[0].starts_with("Give the optimizer foreach=False"), "{advice:?}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Judges the blocks that are alive where a run stops. Those have no future to look at, so not
 //! having been used again says little, and other evidence is needed.
 
-use gpumem_core::model::{EventId, FastMap, HolderKind, OriginId, Phase, Role};
+use gpumem_core::model::{EventId, FastMap, HolderKind, OriginId, Phase, Role, VariableMention};
 
 use super::{TrackedBlock, UnusedSearch};
 use crate::query::frames::SourceLocation;
@@ -21,6 +21,20 @@ impl UnusedSearch<'_, '_> {
         self.blocks[..born].iter().rev().take(NEARBY_BLOCKS).any(|it| it.last_use.with_grad)
     }
 
+    /// Whether a block was last used in the iteration at the horizon, or in the one before.
+    fn is_recent(&self, tracked: &TrackedBlock, horizon: EventId) -> bool {
+        let iteration = |id| self.analysis.stage_at(id).and_then(|it| it.iteration).unwrap_or(0);
+        iteration(tracked.last_use.before - 1) + 1 >= iteration(horizon)
+    }
+
+    /// Whether an optimizer or a backward pass may yet use a block, with no line naming it.
+    fn is_in_training(&self, tracked: &TrackedBlock, horizon: EventId) -> bool {
+        let is_state = matches!(tracked.role, Some(Role::Gradient | Role::Optimizer));
+        let is_saved =
+            self.is_recent(tracked, horizon) && self.was_recording(tracked.last_use.before);
+        is_state || is_saved
+    }
+
     /// Whether the request at `horizon` is made by a model other than the one that ran at `origin`.
     fn is_in_another_model(&self, origin: OriginId, horizon: EventId) -> bool {
         let names = &self.track.names;
@@ -35,25 +49,42 @@ impl UnusedSearch<'_, '_> {
         phase != Some(Phase::Between) && !common.any(|(frame, _)| frame.function == "_call_impl")
     }
 
+    /// Returns whether the source can still read a block's variable at the horizon, if it shows that:
+    /// on that very line, or on no line that is yet to run.
+    pub(super) fn is_read_again(&self, tracked: &TrackedBlock) -> Option<bool> {
+        let (_, note) = tracked.holder.filter(|it| it.1.holder == Some(HolderKind::Variable))?;
+        let names = &self.track.names;
+        let variable = names.text(note.held_because).trim_matches('`');
+        let scope = Some(names.text(note.scope)).filter(|it| !it.is_empty());
+        let path = self.statements.path(self.statements.at(self.horizon?)?);
+        let frame = path.iter().rfind(|it| it.function == scope.unwrap_or("<module>"))?;
+        let key = VariableMention::key(variable);
+        let all = &self.track.sources.get(frame.file)?.variables;
+        let mentions = all.iter().filter(|it| it.name == key);
+        mentions.clone().next()?;
+        let mut reads = mentions.filter(|it| !it.is_assignment);
+        if reads.clone().any(|it| it.line == frame.line) {
+            return Some(true);
+        }
+        // Any function can read a global, wherever it is defined.
+        let is_past =
+            |it: &VariableMention| it.reach < frame.line && (scope.is_some() || !it.is_in_function);
+        reads.all(is_past).then_some(false)
+    }
+
     /// Whether a variable that has gone unused since `release` is unlikely to be needed next.
     fn seems_finished(&self, tracked: &TrackedBlock, release: EventId, horizon: EventId) -> bool {
         let last_use = tracked.last_use;
         // The operands of the statement that failed were most likely made just before it.
         let has_moved_on = !self.statements.executions(release + 1..horizon + 1).is_empty();
-        let iteration = |id| self.analysis.stage_at(id).and_then(|stage| stage.iteration);
-        let is_recent =
-            iteration(last_use.before - 1).unwrap_or(0) + 1 >= iteration(horizon).unwrap_or(0);
-        let is_in_training = is_recent && self.was_recording(last_use.before);
+        let has_run =
+            self.analysis.stage_at(last_use.before - 1).is_some_and(|it| it.iteration.is_some());
         match tracked.role {
-            Some(Role::Gradient | Role::Optimizer) => false,
-            _ if is_in_training => false,
+            _ if self.is_in_training(tracked, horizon) => false,
+            _ if !self.is_recent(tracked, horizon) => true,
             // A model that has yet to run is about to.
-            Some(Role::Parameter) => {
-                iteration(last_use.before - 1).is_some()
-                    && self.is_in_another_model(last_use.origin, horizon)
-                    || !is_recent
-            }
-            _ => has_moved_on && last_use.was_used || !is_recent,
+            Some(Role::Parameter) => has_run && self.is_in_another_model(last_use.origin, horizon),
+            _ => has_moved_on && last_use.was_used,
         }
     }
 
@@ -80,6 +111,9 @@ impl UnusedSearch<'_, '_> {
                     _ if from > horizon => false,
                     _ if precedent.is_some() && precedent == self.statements.at(from) => true,
                     Some(HolderKind::Graph) => false,
+                    _ if let Some(is_read) = self.is_read_again(tracked) => {
+                        !is_read && !self.is_in_training(tracked, horizon)
+                    }
                     Some(HolderKind::Variable) => self.seems_finished(tracked, from, horizon),
                     Some(_) => true,
                     None => is_native && self.seems_finished(tracked, from, horizon),

@@ -1,7 +1,7 @@
 //! Works out when Python would have freed a tensor that no autograd graph had saved, from the stacks
 //! that made and last used it.
 
-use gpumem_core::model::{EventId, LastUse, OriginId, StackFrame};
+use gpumem_core::model::{EventId, LastUse, OriginId, StackFrame, VariableMention};
 use gpumem_core::store::{LiveObject, Track};
 
 use crate::query::statements::request_origin;
@@ -31,12 +31,13 @@ fn restart(earlier: &[StackFrame], later: &[StackFrame]) -> Option<usize> {
 /// is not known, or another must have taken the tensor over, it is the line of the use.
 fn last_line_held(track: &Track, made: &StackFrame, used: &StackFrame) -> u32 {
     let source = track.sources.get(track.names.text(made.file));
-    let all = source.map_or(&[][..], |source| &source.assignments);
-    let from_here = &all[all.partition_point(|&(line, _)| line < made.line)..];
-    let names = from_here.iter().take_while(|&&(line, _)| line == made.line);
-    let next_assignment = |&(_, name): &(u32, u32)| {
-        let next = from_here.iter().find(|&&(line, other)| line > made.line && other == name);
-        next.map_or(u32::MAX, |&(line, _)| line)
+    let all = source.map_or(&[][..], |source| &source.variables);
+    let from_here =
+        all[all.partition_point(|it| it.line < made.line)..].iter().filter(|it| it.is_assignment);
+    let names = from_here.clone().take_while(|it| it.line == made.line);
+    let next_assignment = |first: &VariableMention| {
+        let next = from_here.clone().find(|it| it.line > made.line && it.name == first.name);
+        next.map_or(u32::MAX, |it| it.line)
     };
     names.map(next_assignment).min().unwrap_or(0).max(used.line)
 }

@@ -20,6 +20,11 @@ use itertools::Itertools;
 use super::statements::{Statements, request_origin};
 use super::track_analysis::TrackAnalysis;
 
+/// A holder is out of use once this share of its bytes is. It is below 1 because a stale word in a
+/// kernel's arguments can make any one block seem used.
+const MOST_OF_A_HOLDER: f64 = 0.75;
+const MOST_OF_A_MODEL: f64 = 0.9;
+
 /// Why a block outlives its last use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UnusedKind {
@@ -150,8 +155,8 @@ impl UnusedSearch<'_, '_> {
         }
     }
 
-    /// Delays the release of a long-lived block until its holder has no block in use, since one
-    /// statement drops them all, as it does a model's parameters.
+    /// Delays the release of a long-lived block until most of its holder's bytes are out of use,
+    /// since one statement drops them all, as it does a model's parameters.
     fn wait_for_whole_holders(&self, releases: &mut [Option<EventId>]) {
         let key = |tracked: &TrackedBlock| {
             let (id, note) = tracked.holder?;
@@ -165,9 +170,19 @@ impl UnusedSearch<'_, '_> {
         };
         let members = self.blocks.iter().enumerate().filter_map(|(at, it)| Some((key(it)?, at)));
         for group in members.into_group_map().into_values() {
-            let all: Option<Vec<_>> = group.iter().map(|&index| releases[index]).collect();
-            let latest = all.and_then(|all| all.into_iter().max());
-            group.into_iter().for_each(|index| releases[index] = latest);
+            let size = |&index: &usize| self.blocks[index].block.object.requested;
+            let is_model = self.blocks[group[0]].role == Some(Role::Parameter);
+            let share = if is_model { MOST_OF_A_MODEL } else { MOST_OF_A_HOLDER };
+            let wanted = group.iter().map(size).sum::<Bytes>().scaled(share);
+            let in_order = group.iter().filter_map(|it| Some((releases[*it]?, size(it)))).sorted();
+            let mut released = Bytes::ZERO;
+            let enough = in_order.into_iter().find(|&(_, size)| {
+                released += size;
+                released >= wanted
+            });
+            for index in group {
+                releases[index] = releases[index].zip(enough).map(|(own, (most, _))| own.max(most));
+            }
         }
     }
 
@@ -195,7 +210,9 @@ impl UnusedSearch<'_, '_> {
                 }
                 None => tracked.span(releases[index]?, UnusedKind::Held),
             };
-            Some(UnusedSpan { is_final: !self.is_alive_at_horizon(tracked), ..span })
+            let is_final =
+                !self.is_alive_at_horizon(tracked) || self.is_read_again(tracked) == Some(false);
+            Some(UnusedSpan { is_final, ..span })
         };
         let spans = self.blocks.iter().enumerate().filter_map(span);
         spans.filter(|span| !span.events.is_empty()).collect()

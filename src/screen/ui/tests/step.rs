@@ -36,7 +36,7 @@ fn history() -> History {
     }
     let mut history = run.history();
     let source = RecordedSource {
-        assignments: Vec::new(),
+        variables: Vec::new(),
         path: "/gone/train.py".into(),
         checksum: Some(checksum(TRAIN)),
         text: None,

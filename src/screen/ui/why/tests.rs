@@ -16,7 +16,14 @@ fn letters(text: &str) -> String {
 /// What the report has to say, taken from its fields and not from its document.
 fn content(report: &Report, saving: Option<&str>) -> Vec<String> {
     let verdict = &report.verdict;
-    let mut texts = vec![verdict.heading(), verdict.summary.clone()];
+    let cause = [verdict.heading(), verdict.summary.clone()];
+    let reason = verdict.leading_reason().map(|it| [it.kind.to_string(), it.summary.clone()]);
+    let mut texts = Vec::from(reason.clone().unwrap_or(cause.clone()));
+    texts.extend(verdict.advice.iter().cloned().chain(saving.map(String::from)));
+    texts.extend(verdict.warnings.clone());
+    let findings = report.findings.iter().filter(|it| !verdict.has_reason_for(it));
+    texts.extend(findings.map(|finding| finding.summary.clone()));
+    texts.extend(reason.into_iter().flat_map(|_| cause.clone()));
     if let Some(ranks) = &report.ranks {
         texts.push(ranks.title());
         texts.extend(ranks.rows.iter().map(|rank| rank.outcome()));
@@ -27,9 +34,6 @@ fn content(report: &Report, saving: Option<&str>) -> Vec<String> {
         texts.extend(table.rows.iter().flat_map(|row| [row.label.clone(), row.remark.clone()]));
     }
     texts.extend(report.evidence().map(String::from).chain(verdict.still_possible()));
-    texts.extend(verdict.advice.iter().cloned().chain(saving.map(String::from)));
-    texts.extend(verdict.warnings.clone());
-    texts.extend(report.findings.iter().map(|finding| finding.summary.clone()));
     texts.extend(report.figures.sentence().into_iter().chain(report.notes.clone()));
     texts
 }

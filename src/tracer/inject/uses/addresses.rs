@@ -3,6 +3,7 @@
 //! The supervisor decides which block an address lies in, so nothing here takes a lock, and a word
 //! that passes by chance costs only a record.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,11 +36,11 @@ pub fn watch(start: u64, size: u64) {
     }
 }
 
+/// Arguments mix numbers and pointers in no pattern, so this avoids a branch on which a word is.
 fn is_watched(address: u64) -> bool {
-    ADDRESSES.contains(&address) && {
-        let (word, bit) = bit_of(address >> PAGE_SHIFT);
-        word.load(Relaxed) & bit != 0
-    }
+    let is_address = ADDRESSES.contains(&address);
+    let (word, bit) = bit_of(select_unpredictable(is_address, address >> PAGE_SHIFT, 0));
+    is_address & (word.load(Relaxed) & bit != 0)
 }
 
 /// Collects the addresses that one call names, and writes them four to a record.
@@ -59,8 +60,16 @@ impl AddressReport {
         self.count > 0 || self.stack.is_some()
     }
 
+    #[inline]
     pub fn add(&mut self, word: u64) {
-        if is_watched(word) && !self.waiting.contains(&word) {
+        if is_watched(word) {
+            self.add_watched(word);
+        }
+    }
+
+    #[inline(never)]
+    fn add_watched(&mut self, word: u64) {
+        if !self.waiting.contains(&word) {
             self.waiting[self.count] = word;
             self.count += 1;
             if self.count == self.waiting.len() {

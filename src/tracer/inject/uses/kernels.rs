@@ -13,7 +13,7 @@ use gpumem_protocol::record::{RawCall, op};
 use crate::definitions::InlineText;
 use crate::keys::mix;
 use crate::system::{WORD, find_symbol, now};
-use crate::{callback, writer};
+use crate::{callback, device, writer};
 
 const CUDA_SUCCESS: u32 = 0;
 /// The driver gives this for an index beyond a kernel's last parameter.
@@ -101,7 +101,8 @@ pub struct Kernel {
     pub handle: usize,
     /// This is CUPTI's name for it, or null.
     pub name: *const c_char,
-    pub device: u16,
+    /// This is the call's context with CUPTI's id for it.
+    pub context: (*mut c_void, u32),
 }
 
 impl Kernel {
@@ -125,7 +126,9 @@ impl Kernel {
     }
 
     unsafe fn report_local_memory(self, driver: &DriverQueries, name: &[u8]) -> Option<()> {
-        let device = self.device.into();
+        // SAFETY: the callback that gave this context is still running.
+        let ordinal = unsafe { device::of_context(self.context.0, self.context.1) };
+        let device = ordinal.into();
         // SAFETY: each query writes one integer, and rejects a handle of the other kind.
         let (per_thread, threads) = unsafe {
             let mut queries = driver.of_handle.iter().filter_map(|(_, query)| *query);
@@ -149,7 +152,7 @@ impl Kernel {
         writer::report(&RawCall {
             time: now(),
             op: op::LOCAL_MEMORY,
-            device: self.device,
+            device: ordinal,
             arguments: [per_thread, threads, key, 0],
             stack: callback::own_stack(),
             ..RawCall::default()
@@ -186,6 +189,9 @@ impl Kernel {
             let current = UNLOADS.load(Relaxed);
             if std::mem::replace(unloads, current) != current {
                 layouts.clear();
+            }
+            if let Some(layout) = layouts.get(&self.handle) {
+                return read(layout);
             }
             layouts.try_reserve(1).ok()?;
             // SAFETY: the caller guarantees the handle and the name.

@@ -8,7 +8,7 @@ mod calls;
 mod kernels;
 mod naming;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
@@ -97,7 +97,8 @@ pub struct EndedCall {
     pub arguments: Arguments,
     /// This is the kernel's name in a launch.
     pub symbol: *const c_char,
-    pub device: u16,
+    /// This is the call's context with CUPTI's id for it.
+    pub context: (*mut c_void, u32),
     /// If not, the call ran out of memory.
     pub has_succeeded: bool,
     /// Some stream is being captured, so this call's work may go into a graph.
@@ -177,7 +178,7 @@ impl EndedCall {
         unsafe {
             let function = Some(node.at(0)).filter(|&function: &usize| function != 0);
             let handle = function.unwrap_or_else(|| node.at(NODE_KERN));
-            let kernel = Kernel { handle, name: std::ptr::null(), device: self.device };
+            let kernel = Kernel { handle, name: std::ptr::null(), context: self.context };
             let arrays = [node.at(NODE_PARAMETERS), node.at(NODE_EXTRA)];
             self.report_kernel(kernel, arrays, UseKind::GraphNode);
         }
@@ -200,8 +201,8 @@ impl EndedCall {
             };
             match source {
                 UseSource::Launch(function, each, extra) => {
-                    let Self { symbol: name, device, .. } = *self;
-                    let kernel = Kernel { handle: word(function), name, device };
+                    let Self { symbol: name, context, .. } = *self;
+                    let kernel = Kernel { handle: word(function), name, context };
                     let arrays = [word(each), extra.map_or(0, word)];
                     self.report_kernel(kernel, arrays, self.kind(UseKind::Kernel));
                 }

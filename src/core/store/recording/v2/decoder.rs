@@ -178,9 +178,9 @@ impl Decoder {
             Tag::Symbol | Tag::Stack | Tag::Origin => return self.name(tag, body, output),
             Tag::Source => {
                 let (path, checksum, text) = body.take()?;
-                let assignments = body.take().unwrap_or_default();
+                let variables = body.take().unwrap_or_default();
                 RecordEntry::Source(
-                    model::RecordedSource { path, checksum, text, assignments }.into(),
+                    model::RecordedSource { path, checksum, text, variables }.into(),
                 )
             }
             Tag::Sample => RecordEntry::Sample(body.sample()?.into()),

@@ -93,8 +93,8 @@ impl Payload {
                 self.put_with(Tag::Inventory, GpuInventory::of(it), ProcessIdentities::of(it))
             }
             RecordEntry::Source(it) => {
-                let assignments = Some(&it.assignments).filter(|it| !it.is_empty());
-                self.put_with(Tag::Source, (&it.path, it.checksum, &it.text), assignments)
+                let variables = Some(&it.variables).filter(|it| !it.is_empty());
+                self.put_with(Tag::Source, (&it.path, it.checksum, &it.text), variables)
             }
             RecordEntry::Stop(stop) => self.put(Tag::Stop, stop),
             RecordEntry::Output(bytes) => self.put(Tag::Output, bytes),

@@ -1,0 +1,73 @@
+//! Finds where a Python file assigns and reads its plain variables, from its words and indentation.
+//! A word in a string or a comment counts too, which only makes a variable seem to be read later.
+
+use std::sync::LazyLock;
+
+use foldhash::HashSet;
+use gpumem_core::model::VariableMention;
+use regex::Regex;
+
+/// This matches `x = `, `x: T = ` and `x, y = `. A keyword argument on a line of its own ends with a
+/// comma.
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^\s*\(?(\w+(?:\s*,\s*\*?\w+)*)\)?(?:\s*:[^=]+)?\s*=[^=](?:.*[^,\s])?\s*$")
+        .expect("it is valid")
+});
+
+/// A `for`, `while` or `def` statement whose body is being read.
+struct OpenBlock {
+    indent: usize,
+    is_loop: bool,
+    /// The index of its first mention.
+    first: usize,
+}
+
+fn words(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+/// Returns the variables that a line's statements assign to.
+fn targets(code: &str) -> impl Iterator<Item = &str> {
+    let statements =
+        code.split(';').filter_map(|it| Some(ASSIGNMENT.captures(it)?.get(1)?.as_str()));
+    statements.flat_map(words)
+}
+
+/// Lists the assignments, and with `with_reads` every other mention of the names that they assign.
+pub fn variables(text: &str, with_reads: bool) -> Vec<VariableMention> {
+    let assigned: HashSet<_> = text.lines().filter(|_| with_reads).flat_map(targets).collect();
+    let mut mentions: Vec<VariableMention> = Vec::new();
+    let mut open: Vec<OpenBlock> = Vec::new();
+    let lines = (1..)
+        .zip(text.lines())
+        .filter(|(_, it)| !matches!(it.trim().chars().next(), None | Some('#')));
+    // The empty line after the last closes every block.
+    for (line, code) in lines.chain([(text.lines().count() as u32 + 1, "")]) {
+        let indent = code.len() - code.trim_start().len();
+        while let Some(block) = open.pop_if(|block| block.indent >= indent) {
+            let inside = mentions[block.first..].iter_mut().filter(|_| block.is_loop);
+            inside.for_each(|mention| mention.reach = line - 1);
+        }
+        let keyword = words(code).find(|&word| word != "async");
+        if let Some(keyword @ ("for" | "while" | "def")) = keyword {
+            open.push(OpenBlock { indent, is_loop: keyword != "def", first: mentions.len() });
+        }
+        let is_in_function =
+            open.iter().any(|block| !block.is_loop) || words(code).any(|it| it == "lambda");
+        let mut unmatched: Vec<_> = targets(code).collect();
+        for word in words(code) {
+            let target = unmatched.iter().position(|&it| it == word).map(|it| unmatched.remove(it));
+            if target.is_some() || assigned.contains(word) {
+                let (name, is_assignment) = (VariableMention::key(word), target.is_some());
+                mentions.push(VariableMention {
+                    line,
+                    name,
+                    reach: line,
+                    is_assignment,
+                    is_in_function,
+                });
+            }
+        }
+    }
+    mentions
+}
