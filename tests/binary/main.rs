@@ -11,6 +11,7 @@ mod jobs;
 mod odd_input;
 mod owners;
 mod project;
+mod reasons;
 mod recordings;
 mod scripts;
 mod shared_memory;

@@ -95,7 +95,7 @@ fn the_first_advice_fits_the_owner_and_the_program() {
     for (name, cause, first, never) in [
         ("traces/llama-batch-21.rec.gz", "device-full", "checkpointing", "expandable"),
         ("traces/llama-15b.rec.gz", "device-full", "fused=True", "batch"),
-        ("traces/optimizer-step.rec.gz", "fragmentation", "fused=True", "batch"),
+        ("traces/optimizer-step.rec.gz", "device-full", "fused=True", "batch"),
         ("traces/cycle.rec.gz", "device-full", "gc.collect()", "batch"),
         ("traces/cublas-beside-idle-cache.rec.gz", "device-full", "empty_cache", "`trim"),
         ("traces/graph-pool.rec.gz", "device-full", "CUDA graphs", "expandable"),
@@ -117,12 +117,12 @@ fn the_first_advice_fits_the_owner_and_the_program() {
 #[test]
 fn further_advice_names_the_other_remedies_with_their_bytes() {
     for (name, remedy) in [
-        ("traces/llama-batch-21.rec.gz", "copies of the logits take 61.6 GiB"),
-        ("traces/undonated.rec.gz", "donate_argnums=…): at least 5.0 GiB"),
         (
-            "traces/evaluation.rec.gz",
-            "Activations hold 8.0 GiB of the 9.81 GiB in use. Evaluate under",
+            "traces/llama-batch-21.rec.gz",
+            "not all there at once. By an estimate, that saves 46.2 GiB",
         ),
+        ("traces/undonated.rec.gz", "donate_argnums=…). By an estimate, that saves 5.0 GiB"),
+        ("traces/evaluation.rec.gz", "are kept. By an estimate, that saves 22.5 GiB"),
     ] {
         assert!(as_recorded(name)["advice"].to_string().contains(remedy), "{name}");
     }

@@ -66,6 +66,9 @@ const char *standin_names[] = {
     "cuDeviceGraphMemTrim",
     "cuMemcpyWithAttributesAsync",
     "cuMemcpy3DWithAttributesAsync",
+    "cuMemcpyHtoD_v2",
+    "cuMemsetD8_v2",
+    "cuIpcGetMemHandle",
     NULL,
 };
 char standin_enabled[sizeof standin_names / sizeof *standin_names];
@@ -88,13 +91,14 @@ static void notify(struct call *call, uint32_t site) {
     uint32_t id = id_of(call->name);
     if (!standin_subscriber || !standin_enabled[id]) return;
     struct data data = {
-        site, call->name, call->parameters, &call->result, NULL, current_context, 1, &call->carried,
+        site, call->name, call->parameters, &call->result, call->kernel,
+        current_context, 1, &call->carried,
     };
     standin_subscriber(NULL, DRIVER_DOMAIN, id, &data);
 }
 
 struct call enter(const char *name, const void *parameters) {
-    struct call call = {name, parameters, OK, 0};
+    struct call call = {name, parameters, OK, 0, NULL};
     notify(&call, ENTER);
     return call;
 }

@@ -217,8 +217,10 @@ int cuMemGetInfo_v2(word *left, word *all) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    enum { INTEGRATED = 18 };
+    enum { MULTIPROCESSORS = 16, INTEGRATED = 18, THREADS_OF_EACH = 39 };
     *value = attribute == INTEGRATED && getenv("STANDIN_INTEGRATED");
+    if (attribute == MULTIPROCESSORS) *value = 100;
+    if (attribute == THREADS_OF_EACH) *value = 2000;
     return OK;
 }
 

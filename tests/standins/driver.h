@@ -7,7 +7,13 @@ enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, STUB = 34, NO_DEVICE = 100 
 
 // callbacks.c
 
-struct call { const char *name; const void *parameters; uint32_t result; word carried; };
+struct call {
+    const char *name;
+    const void *parameters;
+    uint32_t result;
+    word carried;
+    const char *kernel;
+};
 // `parameters` is a structure of the function's arguments, in their order and with their types.
 struct call enter(const char *name, const void *parameters);
 int leave(struct call *call, int result);

@@ -1,4 +1,4 @@
-// The stand-in driver's contexts, arrays, graphs and copies. Most do little but report the call.
+// The stand-in driver's contexts, arrays, graphs, copies and kernels. Most only report the call.
 #include <stdlib.h>
 
 #include "driver.h"
@@ -71,13 +71,15 @@ static int from_pool(word *address, word pool) {
 
 int cuGraphCreate(word *graph, unsigned flags) { return new_handle(graph); }
 int cuStreamCreate(word *stream, unsigned flags) { return new_handle(stream); }
-int cuIpcGetMemHandle(void *handle, word address) { return OK; }
 
 int cuMemFreeHost(word address) { TRACED(OK, address); }
 int cuDevicePrimaryCtxReset_v2(int device) { TRACED(reset(), device); }
 int cuCtxDestroy_v2(word context) { TRACED(destroy_context(context), context); }
 int cuArrayDestroy(word array) { TRACED(OK, array); }
 int cuGraphLaunch(word executable, word stream) { TRACED(OK, executable, stream); }
+int cuIpcGetMemHandle(word handle, word address) { TRACED(OK, handle, address); }
+int cuMemcpyHtoD_v2(word target, word source, word size) { TRACED(OK, target, source, size); }
+int cuMemsetD8_v2(word target, word value, word size) { TRACED(OK, target, value, size); }
 int cuGraphDestroy(word graph) { TRACED(OK, graph); }
 int cuGraphExecDestroy(word executable) { TRACED(OK, executable); }
 int cuDeviceGraphMemTrim(int device) { TRACED(OK, device); }
@@ -149,3 +151,27 @@ int cuMemcpyWithAttributesAsync(word target, word source, word size) {
 int cuMemcpy3DWithAttributesAsync(word operation) { TRACED(OK, operation); }
 
 int cuIpcOpenMemHandle_v2(word *address) { TRACED(reserve(address, 64 * MIB), (word)address); }
+
+// A test makes this itself, and passes its address as a CUfunction. It has one parameter, whose
+// size is 0 if the driver is too old to tell.
+struct kernel { const char *name; word parameter_size, local_size; };
+
+int cuFuncGetParamInfo(const struct kernel *kernel, word index, word *offset, word *size) {
+    enum { NOT_SUPPORTED = 801 };
+    *offset = 0;
+    *size = kernel->parameter_size;
+    return *size == 0 ? NOT_SUPPORTED : index == 0 ? OK : INVALID_VALUE;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, const struct kernel *kernel) {
+    *value = kernel->local_size;
+    return OK;
+}
+
+// This is cuLaunchKernel without the grid, which the sandbox must not find under that name.
+int standin_launch(const struct kernel *kernel, word arguments, int result) {
+    word parameters[8] = {(word)kernel, [6] = arguments};
+    struct call call = enter("cuLaunchKernel", parameters);
+    call.kernel = kernel->name;
+    return leave(&call, result);
+}

@@ -71,3 +71,38 @@ pub fn variables(text: &str, with_reads: bool) -> Vec<VariableMention> {
     }
     mentions
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Describes each mention of `name` as its line, `=` if it assigns, its reach and `f` in a function.
+    fn mentions_of(name: &str, text: &str, with_reads: bool) -> Vec<String> {
+        let describe = |it: &VariableMention| {
+            let mark = |is_so, mark| if is_so { mark } else { "" };
+            let (sign, place) = (mark(it.is_assignment, "="), mark(it.is_in_function, "f"));
+            format!("{}{sign} {}{place}", it.line, it.reach)
+        };
+        let all = variables(text, with_reads);
+        all.iter().filter(|it| it.name == VariableMention::key(name)).map(describe).collect()
+    }
+
+    #[test]
+    fn a_read_in_a_loop_can_run_again_until_the_outermost_loop_ends() {
+        let text =
+            "x, y = f()\nfor i in a:\n    while b:\n        g(x)\n\n    # x\n    h()\nx = x + 1\n";
+        assert_eq!(mentions_of("x", text, true), ["1= 1", "4 7", "8= 8", "8 8"]);
+        assert_eq!(mentions_of("x", text, false), ["1= 1", "8= 8"]);
+    }
+
+    #[test]
+    fn reads_in_functions_and_lambdas_are_marked() {
+        let text = "x: T = 1\nasync def f():\n    return x\ng = lambda: x\nprint(x)";
+        assert_eq!(mentions_of("x", text, true), ["1= 1", "3 3f", "4 4f", "5 5"]);
+    }
+
+    #[test]
+    fn a_comparison_or_a_keyword_argument_assigns_nothing() {
+        assert_eq!(mentions_of("x", "x == 1\nf(\n    x=2,\n)\n", true), [""; 0]);
+    }
+}

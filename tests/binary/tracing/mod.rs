@@ -10,6 +10,7 @@ mod program;
 mod sharing;
 mod signals;
 mod stacks;
+mod uses;
 
 use serde_json::Value;
 

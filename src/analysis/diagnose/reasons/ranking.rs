@@ -60,6 +60,11 @@ impl TriedFix {
         self.outcome.map(|outcome| outcome.saves)
     }
 
+    /// Returns the assignment to an environment variable that the fix starts with, if it does.
+    fn variable(&self) -> Option<&str> {
+        self.fix.text.strip_prefix("Set ")?.split(' ').next().filter(|word| word.contains('='))
+    }
+
     /// Fixes that may be enough come first, the cheapest leading. The others follow by their saving.
     fn order(&self) -> impl Ord + use<> {
         (self.fails(), Reverse(self.saves().filter(|_| self.fails())), self.fix.kind)
@@ -75,7 +80,11 @@ impl TriedFix {
         let effect = match self.fix.kind {
             FixKind::Release => format!("frees {}", outcome.saves),
             _ if search.case.is_some() => {
-                format!("saves {} of the {} needed", outcome.saves, replayer.peak())
+                let need = match search.schedule.completion {
+                    Completion::None => "needed",
+                    _ => "needed to finish",
+                };
+                format!("saves {} of the {} {need}", outcome.saves, replayer.peak())
             }
             _ => {
                 let percent = outcome.saves.fraction_of(replayer.peak()) * 100.0;
@@ -204,6 +213,11 @@ impl Ranking<'_> {
         };
         let all = ranked.iter().enumerate().filter(|(_, it)| !is_settled || is_cheap(it));
         let all = all.flat_map(|(number, it)| (0..it.fixes.len()).map(move |fix| (number, fix)));
+        let all = all
+            .unique_by(|&(number, fix)| ranked[number].fixes[fix].variable().ok_or((number, fix)))
+            .filter(|&(number, fix)| {
+                !is_settled || fix == 0 || ranked[number].standing == Standing::Waste
+            });
         let is_useless = |&(number, fix): &(usize, usize)| {
             let (tried, standing) = (&ranked[number].fixes[fix], ranked[number].standing);
             let is_a_guess =

@@ -109,7 +109,8 @@ impl<'a> HeldGroup<'a> {
     fn subject(&self, search: &ReasonSearch) -> String {
         let (index, _) = self.current[0];
         let is_one = search.blocks()[index].size > self.size.scaled(0.9);
-        let name = self.holder.filter(|it| is_one && it.holder == Some(HolderKind::Variable));
+        let is_variable = |it: &&Annotation| it.holder == Some(HolderKind::Variable);
+        let name = self.holder.filter(is_variable).filter(|it| is_one && it.viewed.is_none());
         match name.and_then(|it| search.text(it.name)) {
             Some(name) => format!("`{name}`, {},", self.size),
             None => format!("{} from {}", self.size, search.site(index)),
@@ -142,6 +143,16 @@ impl<'a> HeldGroup<'a> {
                 && let Some(name) = field(|it| it.name) =>
             {
                 return format!("make `{name}` a .clone() of the view");
+            }
+            // The function may still be called, so dropping it is only the second choice.
+            (release, Some(holder))
+                if self.holder.is_some_and(|it| it.holder == Some(HolderKind::Closure)) =>
+            {
+                let or_drop = release.map(|it| format!(", or run `{it}` after its last call"));
+                let or_drop = or_drop.unwrap_or_default();
+                return format!(
+                    "let go of {holder}: capture only what the function needs{or_drop}"
+                );
             }
             (Some(statement), _) => format!("run `{statement}`{after}"),
             (None, Some(holder)) => format!("drop what {holder} holds{after}"),

@@ -10,6 +10,16 @@ use crate::query::statements::request_origin;
 /// A use took part in an autograd graph if one of this many blocks before it did.
 const NEARBY_BLOCKS: usize = 8;
 
+/// What the source says of the reads of a variable that can still come at the horizon.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LaterRead {
+    /// The line that is running reads it.
+    OnThisLine,
+    /// Only functions that are not running read it.
+    InOtherFunctions,
+    Never,
+}
+
 impl UnusedSearch<'_, '_> {
     pub(super) fn is_alive_at_horizon(&self, tracked: &TrackedBlock) -> bool {
         self.horizon.is_some_and(|horizon| (tracked.block.born..tracked.end).contains(&horizon))
@@ -49,34 +59,42 @@ impl UnusedSearch<'_, '_> {
         phase != Some(Phase::Between) && !common.any(|(frame, _)| frame.function == "_call_impl")
     }
 
-    /// Returns whether the source can still read a block's variable at the horizon, if it shows that:
-    /// on that very line, or on no line that is yet to run.
-    pub(super) fn is_read_again(&self, tracked: &TrackedBlock) -> Option<bool> {
+    /// Returns `None` if the source is unknown, or if a line that is yet to run reads the variable.
+    pub(super) fn later_read(&self, tracked: &TrackedBlock) -> Option<LaterRead> {
         let (_, note) = tracked.holder.filter(|it| it.1.holder == Some(HolderKind::Variable))?;
         let names = &self.track.names;
         let variable = names.text(note.held_because).trim_matches('`');
         let scope = Some(names.text(note.scope)).filter(|it| !it.is_empty());
         let path = self.statements.path(self.statements.at(self.horizon?)?);
         let frame = path.iter().rfind(|it| it.function == scope.unwrap_or("<module>"))?;
-        let key = VariableMention::key(variable);
+        // The source names an attribute by its last part, whatever object it is reached through.
+        let (owner, name) = variable.rsplit_once('.').unwrap_or(("", variable));
+        let key = VariableMention::key(name);
         let all = &self.track.sources.get(frame.file)?.variables;
         let mentions = all.iter().filter(|it| it.name == key);
         mentions.clone().next()?;
         let mut reads = mentions.filter(|it| !it.is_assignment);
         if reads.clone().any(|it| it.line == frame.line) {
-            return Some(true);
+            return Some(LaterRead::OnThisLine);
         }
         // Any function can read a global, wherever it is defined.
-        let is_past =
-            |it: &VariableMention| it.reach < frame.line && (scope.is_some() || !it.is_in_function);
-        reads.all(is_past).then_some(false)
+        let is_callable = |it: &VariableMention| it.is_in_function && scope.is_none();
+        reads.clone().all(|it| it.reach < frame.line || is_callable(it)).then_some(())?;
+        if reads.any(is_callable) || !owner.is_empty() {
+            let root = VariableMention::key(owner.split('.').next()?);
+            let passes_owner = all.iter().any(|it| it.name == root && it.line == frame.line);
+            let is_alone = path.last() == Some(frame) && !passes_owner;
+            return is_alone.then_some(LaterRead::InOtherFunctions);
+        }
+        Some(LaterRead::Never)
     }
 
     /// Whether a variable that has gone unused since `release` is unlikely to be needed next.
     fn seems_finished(&self, tracked: &TrackedBlock, release: EventId, horizon: EventId) -> bool {
         let last_use = tracked.last_use;
         // The operands of the statement that failed were most likely made just before it.
-        let has_moved_on = !self.statements.executions(release + 1..horizon + 1).is_empty();
+        let has_moved_on = !self.statements.executions(release + 1..horizon + 1).is_empty()
+            || self.later_read(tracked) == Some(LaterRead::InOtherFunctions);
         let has_run =
             self.analysis.stage_at(last_use.before - 1).is_some_and(|it| it.iteration.is_some());
         match tracked.role {
@@ -111,10 +129,11 @@ impl UnusedSearch<'_, '_> {
                     _ if from > horizon => false,
                     _ if precedent.is_some() && precedent == self.statements.at(from) => true,
                     Some(HolderKind::Graph) => false,
-                    _ if let Some(is_read) = self.is_read_again(tracked) => {
-                        !is_read && !self.is_in_training(tracked, horizon)
-                    }
-                    Some(HolderKind::Variable) => self.seems_finished(tracked, from, horizon),
+                    Some(HolderKind::Variable) => match self.later_read(tracked) {
+                        Some(LaterRead::OnThisLine) => false,
+                        Some(LaterRead::Never) => !self.is_in_training(tracked, horizon),
+                        _ => self.seems_finished(tracked, from, horizon),
+                    },
                     Some(_) => true,
                     None => is_native && self.seems_finished(tracked, from, horizon),
                 }

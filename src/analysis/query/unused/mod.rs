@@ -17,6 +17,7 @@ use gpumem_core::model::{
 use gpumem_core::store::{LiveObject, Track};
 use itertools::Itertools;
 
+use self::horizon::LaterRead;
 use super::statements::{Statements, request_origin};
 use super::track_analysis::TrackAnalysis;
 
@@ -210,8 +211,8 @@ impl UnusedSearch<'_, '_> {
                 }
                 None => tracked.span(releases[index]?, UnusedKind::Held),
             };
-            let is_final =
-                !self.is_alive_at_horizon(tracked) || self.is_read_again(tracked) == Some(false);
+            let is_final = !self.is_alive_at_horizon(tracked)
+                || self.later_read(tracked) == Some(LaterRead::Never);
             Some(UnusedSpan { is_final, ..span })
         };
         let spans = self.blocks.iter().enumerate().filter_map(span);

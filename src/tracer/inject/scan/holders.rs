@@ -126,7 +126,8 @@ fn carry(cuts: &mut [Cuts], edge: Edge, child: usize) -> bool {
 pub struct HolderIndex<'a> {
     paths: &'a VariablePaths,
     cuts: Vec<Cuts>,
-    holders: HashMap<Anchor, Rc<Holder>>,
+    /// The key has the node of a closure's variable too, since each is a holder of its own.
+    holders: HashMap<(Anchor, Option<usize>), Rc<Holder>>,
     releases: HashMap<Anchor, Rc<Release>>,
 }
 
@@ -156,7 +157,9 @@ impl<'a> HolderIndex<'a> {
     pub fn of_node(&mut self, node: usize) -> Holding {
         let paths = self.paths;
         let anchor = paths.nodes[node].anchor;
-        let holder = self.holders.entry(anchor).or_insert_with(|| describe(paths, anchor).into());
+        let variable = closure_variable(paths, node);
+        let holder = self.holders.entry((anchor, variable));
+        let holder = holder.or_insert_with(|| describe(paths, anchor, variable).into());
         let mut holding = Holding { holder: Some(Rc::clone(holder)), releases: Vec::new() };
         let cuts = self.cuts[node];
         if cuts[MOST_HOLDERS].is_some() {
@@ -175,7 +178,25 @@ impl<'a> HolderIndex<'a> {
     }
 }
 
-fn describe(paths: &VariablePaths, anchor: Anchor) -> Holder {
+/// Returns the node of the variable through which a closure holds a node's object, if one does.
+fn closure_variable(paths: &VariablePaths, node: usize) -> Option<usize> {
+    let Anchor::Closure(function) = paths.nodes[node].anchor else { return None };
+    let parent = |&it: &usize| Some(paths.nodes[it].edge.parent as usize).filter(|&up| up < it);
+    let below = std::iter::successors(Some(node), parent).take_while(|&it| it > function as usize);
+    below.filter(|&it| matches!(paths.nodes[it].step, PathStep::Local(_))).last()
+}
+
+/// Names a closure's variable, and the list or dictionary of hooks that has the function, if any.
+fn closure_phrase(paths: &VariablePaths, at: usize, name: &str, variable: Option<usize>) -> String {
+    let node = &paths.nodes[at];
+    let variable = variable.map(|it| format!("`{}` in ", paths.path_of(it))).unwrap_or_default();
+    let is_item = matches!(node.step, PathStep::Key(_) | PathStep::Index(_) | PathStep::Inside);
+    let container = is_item.then(|| paths.path_of(node.edge.parent as usize));
+    let container = container.filter(|it| !it.is_empty()).map(|it| format!(" in `{it}`"));
+    format!("{variable}the closure of `{name}`{}", container.unwrap_or_default())
+}
+
+fn describe(paths: &VariablePaths, anchor: Anchor, variable: Option<usize>) -> Holder {
     let (node, scope) = (&paths.nodes[anchor.node()], paths.scope_of(anchor.node()));
     let path = paths.path_of(anchor.node());
     // Functions and their caches are of types that are written in C, so this runs no Python.
@@ -188,7 +209,9 @@ fn describe(paths: &VariablePaths, anchor: Anchor) -> Holder {
             (texts.kind.as_str(), fill(&texts.held, key))
         }
         (Anchor::Cache(_), ..) => ("cache", format!("the `lru_cache` of `{}`", function())),
-        (Anchor::Closure(_), ..) => ("closure", format!("the closure of `{}`", function())),
+        (Anchor::Closure(_), ..) => {
+            ("closure", closure_phrase(paths, anchor.node(), &function(), variable))
+        }
         (Anchor::Traceback(_), ..) => ("traceback", format!("the traceback of `{path}`")),
         _ => ("variable", format!("`{path}`")),
     };

@@ -478,6 +478,58 @@ fn sources() -> Vec<Record> {
     all
 }
 
+/// Holders, last uses, local memory, a source's variables, and the text around an OOM in a log.
+fn uses() -> Vec<Record> {
+    use HolderKind::*;
+    let holders = [Variable, Graph, Garbage, Cache, Closure, Traceback, History, Fixture];
+    let annotation = |(i, holder)| {
+        let last_use = LastUse {
+            before: EventId(88),
+            origin: OriginId(2),
+            until: nth(&[EventId(90), EventId::NEVER], i),
+            was_used: i == 0,
+            may_be_hidden: i == 1,
+            with_grad: i == 2,
+        };
+        let annotation = Annotation {
+            holder: Some(holder),
+            held_at: EventId(89),
+            release: Symbol(1),
+            scope: Symbol(2),
+            viewed: size(91).filter(|_| i == 3),
+            last_use: Some(last_use).filter(|_| i < 4),
+            ..Annotation::default()
+        };
+        RecordEntry::Annotation(id(301), annotation.into())
+    };
+    let mention = |i| VariableMention {
+        line: 92,
+        name: VariableMention::key("logits"),
+        reach: 93,
+        is_assignment: i == 0,
+        is_in_function: i == 1,
+    };
+    let variables = (0..2).map(mention).collect();
+    let source = RecordedSource { path: "/a.py".into(), variables, ..Default::default() };
+    let local =
+        LocalMemory { kernel: "k".into(), per_thread: Bytes(94), threads: 95, origin: OriginId(1) };
+    let info = TrackInfo { local_memory: Some(local), ..info_2(0) };
+    let Change::Oom(mut oom) = oom(1) else { unreachable!() };
+    oom.log = LogContext {
+        last_frame: "x = y".into(),
+        nearby: "text".into(),
+        gpus: inventory().gpus,
+        device: Some(96),
+    };
+    let failure = RecordEntry::Event(Event { time: Time(1600), change: Change::Oom(oom) });
+    let more = holders.into_iter().enumerate().map(annotation).chain([failure]);
+    let mut all = records(info_2, more.collect());
+    let first_event = all.iter().position(|it| matches!(it.entry, RecordEntry::Event(_))).unwrap();
+    let tables = [RecordEntry::Source(source.into()), RecordEntry::Info(Box::new(info))];
+    all.splice(first_event..first_event, tables.map(|entry| Record { track: 7, entry }));
+    all
+}
+
 /// The fields at the ends of a track's description and of a sample.
 fn sharing() -> Vec<Record> {
     let info = TrackInfo { device_uuid: Some("MIG-12".into()), nvml_pid: Some(81), ..info_2(0) };
@@ -518,6 +570,7 @@ fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/named.rec"), &named());
     assert_holds(&fixture("versions/2/circumstances.rec"), &circumstances());
     assert_holds(&fixture("versions/2/sources.rec"), &sources());
+    assert_holds(&fixture("versions/2/uses.rec"), &uses());
 }
 
 #[test]
@@ -528,4 +581,5 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&sharing()), &sharing());
     assert_holds(&recorded(&circumstances()), &circumstances());
     assert_holds(&recorded(&sources()), &sources());
+    assert_holds(&recorded(&uses()), &uses());
 }
