@@ -334,7 +334,7 @@ pub enum CliCommand {
     /// Say what ran out, from a log or any file that `open` reads
     #[command(after_help = "Example: gpumem-tui explain error.log")]
     Explain(ExplainArgs),
-    /// Replay a history under other allocator settings, a limit or another GPU
+    /// Replay a history with changes to the program, other allocator settings, or another GPU
     #[command(after_help = "Example: gpumem-tui whatif snapshot.pickle --limit 24GiB")]
     Whatif(WhatIfArgs),
     /// Find the largest batch or length that fits, from runs at small ones

@@ -18,12 +18,13 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 22] = pages!(
+const PAGES: [(&str, &str); 23] = pages!(
     "install",
     "explorer",
     "pictures",
     "scripts",
     "memory",
+    "reasons",
     "verdicts",
     "advice",
     "fit",

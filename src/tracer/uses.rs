@@ -125,7 +125,9 @@ impl UseTracker {
         let mut shared = self.shared.values().chain(exports);
         // A framework passes its tensors as arguments. Only a program's own structures point on.
         let is_indirect = !self.framework_pools.contains(&block.object.pool);
-        let may_be_hidden = block.has_escaped
+        // Until one use has been seen, nothing shows that uses can be.
+        let may_be_hidden = self.tick == 0
+            || block.has_escaped
             || self.unreadable_tick > block.used_tick
             || (is_in_graph && self.graph_tick > block.born_tick)
             || (is_indirect && self.indirect_tick > block.born_tick)

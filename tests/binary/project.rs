@@ -28,6 +28,7 @@ fn the_manuals_examples_run() {
             ("small.pickle", "fit/gpt2-4.pickle.gz"),
             ("larger.pickle", "fit/gpt2-8.pickle.gz"),
             ("failed.pickle", "fit/gpt2-45.pickle.gz"),
+            ("train.rec", "reasons/train.rec.gz"),
             ("error.log", "logs/torch211-fragmented.log"),
             ("buffer-assignment.txt", "jax/buffer-assignment.txt"),
         ] {

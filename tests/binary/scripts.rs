@@ -205,7 +205,7 @@ fn a_teachers_lesson_opens_the_recording_beside_it() {
         .terminal(&["lesson", &lesson, "--step", "7"])
         .shows("The failure")
         .press(" ")
-        .shows("device-full");
+        .shows("Why it failed: optimizer");
     place.write("lost.lesson", "format: 2\ntitle: T\nrecording: gone.rec\n## Step\nat> peak");
     let lost = place.run(&["lesson", "lost.lesson"]);
     assert!(lost.code == Some(2) && lost.err.contains("gone.rec"), "{}", lost.err);

@@ -254,6 +254,15 @@ pub fn device_full(case: &OomCase) -> Option<Verdict> {
     Some(verdict)
 }
 
+/// Applies if a launch failed, and a kernel's local memory is more than was free.
+pub fn local_memory(case: &OomCase) -> Option<Verdict> {
+    (case.is_of_unknown_size() && case.call.starts_with("cuLaunch")).then_some(())?;
+    let needed = case.moment?.track.info.local_memory.as_ref()?.size();
+    let free = case.device_free.filter(|&free| free < needed)?;
+    let summary = format!("A kernel needs {needed} of local memory: the GPU has only {free} free.");
+    Some(Verdict::new(DeviceFull, summary))
+}
+
 /// Builds the verdict for when no rule applies. It lists the causes that remain possible.
 pub fn undetermined(case: &OomCase) -> Verdict {
     let subject = case.request_text();

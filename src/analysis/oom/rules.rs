@@ -10,7 +10,7 @@ use super::{device_rules, non_device_rules, sharing_rules};
 use crate::query::attribute_oom_memory;
 
 /// The rules in order of priority. The first one that returns a verdict decides.
-const RULES: [fn(&OomCase) -> Option<Verdict>; 17] = [
+const RULES: [fn(&OomCase) -> Option<Verdict>; 18] = [
     non_device_rules::lookalike,
     device_rules::at_unified_limit,
     sharing_rules::left_a_tiny_limit,
@@ -27,6 +27,7 @@ const RULES: [fn(&OomCase) -> Option<Verdict>; 17] = [
     device_rules::fragmentation,
     device_rules::fragmentation_by_totals,
     device_rules::device_full,
+    device_rules::local_memory,
     sharing_rules::full_in_a_table,
 ];
 

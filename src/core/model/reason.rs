@@ -99,6 +99,8 @@ pub enum FixKind {
     /// Skipping or splitting the inputs that are far larger than usual.
     CapInputs,
     Checkpointing,
+    /// Treating a pass as inference, when nothing shows whether it trains.
+    Inference,
     /// Working through a large intermediate result in pieces.
     Chunks,
     SmallerBatch,

@@ -14,6 +14,6 @@ mod tone;
 pub use self::block::{DocBlock, DocParagraph};
 pub use self::comparison::of_comparison;
 pub use self::markdown::markdown;
-pub use self::report::{ADVICE_HEADING, of_findings, of_report, of_verdict};
+pub use self::report::{of_findings, of_report, of_verdict};
 pub use self::table::{DocRow, DocTable};
 pub use self::tone::Tone;

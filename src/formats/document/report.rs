@@ -8,7 +8,7 @@ use super::table::DocTable;
 use super::tone::Tone;
 
 /// The heading of the list that holds a verdict's advice.
-pub const ADVICE_HEADING: &str = "What to try";
+const ADVICE_HEADING: &str = "What to try";
 
 fn items(tone: Tone, lead: &str, texts: impl IntoIterator<Item: AsRef<str>>) -> Vec<DocParagraph> {
     texts.into_iter().map(|text| DocParagraph::new(tone, lead, text.as_ref())).collect()

@@ -5,7 +5,7 @@ use gpumem_core::model::{
     EventId, EvidenceTopic, FreeFragments, OomCause, OomGauge, Report, Verdict, text,
 };
 use gpumem_core::store::Track;
-use gpumem_formats::document::{self, ADVICE_HEADING, DocBlock, DocParagraph, Tone};
+use gpumem_formats::document::{self, DocBlock, DocParagraph, Tone};
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, StyledLine, plain, split_top, strong, styled, width, wrap};
@@ -113,20 +113,19 @@ fn in_columns(mut sections: Vec<Vec<StyledLine>>, column: usize) -> Vec<StyledLi
     (0..left.len().max(right.len())).map(row).collect()
 }
 
-/// Returns the lines of the report, and those of its first piece of advice. `body` is the area of
-/// the screen's body.
+/// Returns the lines of the report. `body` is the area of the screen's body.
 fn report_lines(
     app: &App,
     report: &Report,
     failure: Option<EventId>,
     body: Rect,
-) -> [Vec<StyledLine>; 2] {
+) -> Vec<StyledLine> {
     let (room, height) = (usize::from(body.width), usize::from(body.height));
     // The table of ranks is too wide for a column.
     let has_columns =
         room >= WIDTH_FOR_TWO_COLUMNS && !report.tables.is_empty() && report.ranks.is_none();
     let prose = if has_columns { (room - COLUMN_GAP) / 2 } else { room.min(MOST_PROSE_WIDTH) };
-    let (mut sections, mut words, mut advice) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut sections, mut words) = (Vec::new(), Vec::new());
     // The answer comes before the picture, and the rest after it.
     let mut is_answer = true;
     for block in document::of_report(report, app.saving()) {
@@ -151,21 +150,13 @@ fn report_lines(
             }
             _ => words.push(block_lines(&block, prose)),
         }
-        if let DocBlock::List { heading: ADVICE_HEADING, items } = &block {
-            advice.extend(
-                items
-                    .iter()
-                    .take(1)
-                    .flat_map(|item| paragraph_lines(item, room.min(MOST_PROSE_WIDTH))),
-            );
-        }
     }
     if has_columns {
         sections.push(in_columns(words, prose));
     } else {
         sections.extend(words);
     }
-    [joined(sections), advice]
+    joined(sections)
 }
 
 fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
@@ -185,18 +176,9 @@ fn title(track: &Track, failure: Option<EventId>, verdict: &Verdict) -> String {
 pub fn draw_report(canvas: &mut Canvas, area: Rect, track: &Track) -> Rect {
     let app = canvas.app;
     let Some((failure, report)) = app.diagnosis.report() else { return area };
-    let [lines, advice] = report_lines(app, report, failure, area);
+    let lines = report_lines(app, report, failure, area);
     let inside = split_top(area, 1).1;
-    // The first advice stays at the foot of a small screen until the page has scrolled to it.
-    let height = usize::from(inside.height);
-    let mut below = lines.iter().skip(app.row.saturating_add(height));
-    let is_below = advice.last().is_some_and(|end| {
-        below.any(|line| line.windows(end.len()).any(|it| it == end.as_slice()))
-    });
-    let foot_rows = if is_below && advice.len() < height / 2 { advice.len() + 1 } else { 0 };
-    let (page, foot) = split_top(inside, height - foot_rows);
-    let hidden = canvas.page(page, &lines);
-    canvas.lines(split_top(foot, 1).1, &advice);
+    let hidden = canvas.page(inside, &lines);
     let failures = track.failures(track.all()).take(MOST_FAILURES_COUNTED).count();
     let remark = match (hidden > app.row, failures) {
         (true, _) => "↓ scrolls".into(),
@@ -230,7 +212,8 @@ fn brief_lines(app: &App, room: usize, rows: usize) -> Vec<StyledLine> {
         };
     };
     let verdict = &failure.verdict;
-    let mut lines = wrap(TextStyle::Strong, "", &verdict.summary, room);
+    let summary = verdict.leading_reason().map_or(&verdict.summary, |reason| &reason.summary);
+    let mut lines = wrap(TextStyle::Strong, "", summary, room);
     let possible = verdict.still_possible();
     let mut advice =
         possible.map_or(Vec::new(), |it| wrap(TextStyle::Plain, "Still possible: ", &it, room));

@@ -19,19 +19,17 @@ fn unused_in(arguments: &[&str]) -> Option<Value> {
 
 #[test]
 fn a_block_is_unused_after_the_last_call_that_names_it() {
-    for (case, last) in [("inside_a_structure", "launch(7, 0"), ("memset", "cuda.cuMemsetD8")] {
+    for (case, last) in
+        [("inside_a_structure", "cuda.standin_launch"), ("memset", "cuda.cuMemsetD8")]
+    {
         let reason = unused_in(&[case]).unwrap_or_else(|| panic!("{case}"));
         assert_eq!(
             (&reason["bytes"], &reason["saves"]),
             (&(600 * MIB).into(), &(400 * MIB).into())
         );
-        let events = events_of(&Place::with_standins(), &["python3", LAUNCHES, case]);
-        let made = |size: u64| events.iter().position(|it| it["size"] == size * MIB).unwrap();
-        let last_used_before = events[made(600)]["last_used_before"].as_u64().unwrap();
-        assert_eq!(last_used_before, made(400) as u64, "{case}: {}", line_of(last));
+        let summary = reason["summary"].as_str().unwrap();
+        assert!(summary.ends_with(&format!("is not used after {}.", line_of(last))), "{summary}");
     }
-    let summary = unused_in(&["nothing"]).unwrap()["summary"].to_string();
-    assert!(summary.contains("600.0 MiB") && summary.contains("is not used after"), "{summary}");
 }
 
 #[test]
@@ -43,6 +41,7 @@ fn a_block_whose_uses_can_hide_is_never_called_unused() {
 
 #[test]
 fn without_use_tracking_nothing_is_called_unused() {
+    assert_eq!(unused_in(&["nothing"]).unwrap()["saves"], 408 * MIB);
     assert_eq!(unused_in(&["--no-use-tracking", "nothing"]), None);
 }
 

@@ -86,9 +86,10 @@ fn without_saving(search: &ReasonSearch, techniques: &MemorySavingTechniques) ->
             true => {
                 (FixKind::NoGrad, "Evaluate under torch.no_grad(), so that no activations are kept")
             }
-            false => {
-                (FixKind::Chunks, "If this pass is not for training, run it under torch.no_grad()")
-            }
+            false => (
+                FixKind::Inference,
+                "If this pass is not for training, run it under torch.no_grad()",
+            ),
         };
         let kept =
             (until - length..blocks.len()).filter(|&it| has_role(&blocks[it], &[Role::Activation]));
