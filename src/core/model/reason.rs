@@ -112,7 +112,9 @@ impl FixKind {
     /// Reads a name as a user types it, or else lists the names.
     pub fn named(word: &str) -> Result<Self, String> {
         let name = word.trim().to_lowercase().replace('_', "-");
-        name.parse().map_err(|_| format!("the changes are {}", Self::VARIANTS.join(", ")))
+        name.parse().map_err(|_| {
+            format!("give one or more of these, with commas between: {}", Self::VARIANTS.join(", "))
+        })
     }
 }
 

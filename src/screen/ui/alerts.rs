@@ -37,7 +37,8 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
             format!("{} memory keeps rising, by {} so far{site}.", found.memory, found.bytes);
         line(TextStyle::Warning, "Leak? ", &words, "6")
     };
-    let unused = app.unused_at_peak().map(|size| {
+    // After an OOM, the verdict above says it.
+    let unused = app.unused_at_peak().filter(|_| app.diagnosis.failure().is_none()).map(|size| {
         line(
             TextStyle::Warning,
             "Unused: ",

@@ -9,7 +9,9 @@ use gpumem_core::model::{
 use itertools::Itertools;
 
 use super::search::{Candidate, Fix, ReasonSearch};
-use crate::query::{Site, UnusedKind, UnusedMemory, UnusedSpan, own_frames, request_origin};
+use crate::query::{
+    Site, SourceLocation, UnusedKind, UnusedMemory, UnusedSpan, own_frames, request_origin,
+};
 use crate::whatif::{HistoryEdit, Tick};
 
 /// A holder is worth a statement of its own if it has this share of the total unused.
@@ -90,17 +92,34 @@ impl<'a> HeldGroup<'a> {
         small.map(|index| (index, tick)).collect()
     }
 
-    /// Returns the user's line that last used any of the blocks.
-    fn last_line(&self, search: &ReasonSearch<'a>) -> Option<String> {
+    /// Returns the user's frames at the last use of any of the blocks, the outermost first.
+    fn last_path<'s>(&self, search: &'s ReasonSearch<'a>) -> Option<&'s [SourceLocation<'a>]> {
         let uses = self.current.iter().filter_map(|&(index, _)| search.annotation(index)?.last_use);
         let last = uses.max_by_key(|it| it.before)?;
-        let scope = self.holder.filter(|it| it.holder == Some(HolderKind::Variable));
-        let scope = scope.map(|it| search.text(it.scope).unwrap_or("<module>"));
         let own = search
             .statements
             .known(last.origin)
             .filter(|&it| !search.statements.path(it).is_empty());
-        let path = search.statements.path(own.or_else(|| search.statements.at(last.before - 1))?);
+        Some(search.statements.path(own.or_else(|| search.statements.at(last.before - 1))?))
+    }
+
+    /// Says where to release the blocks. A cache or a traceback may get them only after their last
+    /// use, so its place is before the statement that is running at the focus.
+    fn place(&self, search: &ReasonSearch<'a>) -> Option<String> {
+        if self.holder.is_none_or(|it| it.holder == Some(HolderKind::Variable)) {
+            return Some(format!(" after {}", self.last_line(search)?));
+        }
+        let current = search.statements.path(search.statements.at(search.focus)?);
+        let (later, _) =
+            current.iter().zip(self.last_path(search)?).find(|(one, other)| one != other)?;
+        Some(format!(" before {}", later.brief()))
+    }
+
+    /// Returns the user's line that last used any of the blocks.
+    fn last_line(&self, search: &ReasonSearch<'a>) -> Option<String> {
+        let scope = self.holder.filter(|it| it.holder == Some(HolderKind::Variable));
+        let scope = scope.map(|it| search.text(it.scope).unwrap_or("<module>"));
+        let path = self.last_path(search)?;
         let in_scope = path.iter().rfind(|frame| Some(frame.function) == scope);
         Some(in_scope.or(path.last())?.brief())
     }
@@ -136,7 +155,7 @@ impl<'a> HeldGroup<'a> {
 
     fn instruction(&self, search: &ReasonSearch<'a>) -> String {
         let (index, span) = self.current[0];
-        let after = self.last_line(search).map(|line| format!(" after {line}")).unwrap_or_default();
+        let place = self.place(search).unwrap_or_default();
         let field = |pick: fn(&Annotation) -> _| search.text(pick(self.holder?));
         let change = match (field(|it| it.release), field(|it| it.held_because)) {
             _ if span.kind == UnusedKind::View
@@ -154,9 +173,9 @@ impl<'a> HeldGroup<'a> {
                     "let go of {holder}: capture only what the function needs{or_drop}"
                 );
             }
-            (Some(statement), _) => format!("run `{statement}`{after}"),
-            (None, Some(holder)) => format!("drop what {holder} holds{after}"),
-            (None, None) => format!("free what {} allocates{after}", search.site(index)),
+            (Some(statement), _) => format!("run `{statement}`{place}"),
+            (None, Some(holder)) => format!("drop what {holder} holds{place}"),
+            (None, None) => format!("free what {} allocates{place}", search.site(index)),
         };
         match self.is_doubtful() && !span.is_final {
             true => format!("{change} if it is done with, or else move it to the host"),
