@@ -27,6 +27,7 @@ fn the_planted_cause_and_its_fix_come_in_the_first_ten_lines() {
         ("outlier", "outlier", "Iteration 48", "truncate"),
         ("scan-residuals", "temporaries", "2048, 2048", "jax.checkpoint"),
         ("server", "leak", "speech_api.py:12", "`self.inflight`"),
+        ("teacher", "unused", "distill.py:12", "no_grad"),
         ("traceback", "unused", "kriging.py:7", "`model.skipped.clear()`"),
         ("two-frameworks", "idle-pool", "104.9 GiB idle", "PREALLOCATE=false"),
         ("view", "unused", "`terminal`", ".clone()"),
@@ -76,4 +77,28 @@ fn a_fix_that_is_unknown_or_does_not_apply_is_an_error_that_lists_the_others() {
         assert_eq!(outcome.code, Some(2), "{}", outcome.err);
         assert!(outcome.err.contains("checkpointing"), "{}", outcome.err);
     }
+}
+
+fn advice_on(name: &str) -> String {
+    Place::new().run(&["explain", "--json", &recording(name)]).last()["advice"].to_string()
+}
+
+/// Line 21 reads `ckpt["step"]`, which no kernel does.
+#[test]
+fn a_del_is_not_advised_without_the_line_that_still_reads_the_variable() {
+    assert!(advice_on("resume").contains("having copied out what resume.py:21 reads"));
+}
+
+#[test]
+fn the_prefill_of_a_healthy_generation_is_no_outlier() {
+    assert_eq!(advice_on("generation"), "[]");
+}
+
+/// It failed at 4.2 GiB. Its 24 layers each keep 256 MiB, beside an input and weights of 224 MiB.
+#[test]
+fn a_first_forward_pass_is_completed_by_the_weights_that_it_has_yet_to_use() {
+    let fixes = replayed("first-pass", "smaller-batch");
+    let of_fix = |field: &str| fixes["combined"][field].as_f64().unwrap();
+    let whole = (of_fix("peak_requested") + of_fix("saves")) / f64::from(1 << 30);
+    assert!((5.9..6.4).contains(&whole), "{whole}");
 }

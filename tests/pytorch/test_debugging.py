@@ -50,9 +50,13 @@ class Debugging(OnStandins):
         )
         live = self.debug(commands, "train")
         again = self.run_command(PROGRAM, "debug", "--json", "-x", commands, self.scratch / "r.rec")
-        fields = ("event", "action", "bytes", "used", "line", "module", "phase")
+        fields = ("event", "action", "bytes", "used", "line", "phase")
         self.assertEqual(
             *([[row[f] for f in fields] for row in it] for it in (live, rows_of(again)))
+        )
+        # A parameter's module is learnt only by a later heap scan.
+        self.assertEqual(
+            *([row["module"] for row in it if row["phase"] != "setup"] for it in (live, rows_of(again)))
         )
         module, scratch, free, level = live[-4:]
         self.assertEqual(module["module"], "stages.1")

@@ -61,8 +61,8 @@ impl Workload {
                  continued as an earlier one went."
             }
             Completion::FromRoles => {
-                "The run failed in its first iteration. `fits` means that it gets to the end of that \
-                 pass, which is estimated from the sizes of the parameters."
+                "The run failed in a pass that it had not run before. `fits` means that it gets to \
+                 the end of that pass, which is estimated from the sizes of the parameters."
             }
         }
     }
@@ -207,19 +207,23 @@ impl Schedule {
             self.blocks[..failed].iter().rev().take_while(|it| it.phase == Some(Phase::Forward));
         let pass = failed - length.count()..failed;
         self.is_saving_for_backward(pass.clone()).then_some(())?;
+        let note = |block: &ScheduledBlock| track.annotation(track.object_at(block.event)?.id);
         let module = |block: &ScheduledBlock| {
-            let note = track.annotation(track.object_at(block.event)?.id)?;
-            Some(note.module).filter(|&module| !track.names.text(module).is_empty())
+            Some(note(block)?.module).filter(|&module| !track.names.text(module).is_empty())
         };
-        let has_run: HashSet<_> = self.blocks[pass.clone()].iter().filter_map(module).collect();
+        let modules: HashSet<_> = self.blocks[pass.clone()].iter().filter_map(module).collect();
+        let start = self.blocks[pass.start].event;
+        let has_run = |weight: &ScheduledBlock| {
+            let is_used = note(weight)?.last_use.map(|it| it.was_used && it.before > start);
+            is_used.or_else(|| Some(modules.contains(&module(weight)?)))
+        };
         let weights =
             self.blocks.iter().filter(|it| it.role == Some(Role::Parameter) && it.dies == NEVER);
-        let (done, all) = weights.filter_map(|it| Some((module(it)?, it.size))).fold(
-            (Bytes::ZERO, Bytes::ZERO),
-            |(done, all), (module, size)| {
-                (if has_run.contains(&module) { done + size } else { done }, all + size)
-            },
-        );
+        let (done, all) = weights
+            .filter_map(|it| Some((has_run(it)?, it.size)))
+            .fold((Bytes::ZERO, Bytes::ZERO), |(done, all), (has_run, size)| {
+                (if has_run { done + size } else { done }, all + size)
+            });
         let progress = Some(done.fraction_of(all)).filter(|&it| it >= LEAST_PROGRESS)?;
         let kept = self.blocks[pass].iter().filter(|it| it.dies == NEVER).copied().collect_vec();
         let more = (kept.len() as f64 * (1.0 / progress - 1.0)) as usize;

@@ -5,7 +5,7 @@ use gpumem_core::model::{AllocConfError, Bytes, NotAnXlaFraction, ParseSizeError
 /// The reason why a what-if question cannot be parsed or answered.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum WhatIfError {
-    #[error("the fix {0} saves nothing in this run; those that do are: {1}")]
+    #[error("no `{0}` fix can be replayed for this run; those that can are: {1}")]
     NoSuchFix(gpumem_core::model::FixKind, String),
     #[error("there is nothing to replay")]
     NoTrack,

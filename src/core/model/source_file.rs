@@ -36,3 +36,13 @@ pub struct RecordedSource {
     /// in the order of their lines. An installed package's file has only its assignments.
     pub variables: Vec<VariableMention>,
 }
+
+impl RecordedSource {
+    /// Returns the last line after `line` that reads a variable before it is assigned again.
+    pub fn last_read_after(&self, line: u32, variable: &str) -> Option<u32> {
+        let key = VariableMention::key(variable);
+        let later = self.variables.iter().filter(|it| it.name == key && it.line > line);
+        let assigned = later.clone().find(|it| it.is_assignment).map_or(u32::MAX, |it| it.line);
+        later.filter(|it| !it.is_assignment && it.line <= assigned).map(|it| it.line).max()
+    }
+}

@@ -14,6 +14,13 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is valid")
 });
 
+/// By convention nothing reads this variable, though comprehensions name it.
+const THROWAWAY: &str = "_";
+
+/// This matches the variables of a `for` statement.
+static LOOP_TARGETS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\s*for\s([\w\s,()]+?)\sin\s").expect("it is valid"));
+
 /// A `for`, `while` or `def` statement whose body is being read.
 struct OpenBlock {
     indent: usize,
@@ -28,8 +35,8 @@ fn words(code: &str) -> impl Iterator<Item = &str> {
 
 /// Returns the variables that a line's statements assign to.
 fn targets(code: &str) -> impl Iterator<Item = &str> {
-    let statements =
-        code.split(';').filter_map(|it| Some(ASSIGNMENT.captures(it)?.get(1)?.as_str()));
+    let found = |it| ASSIGNMENT.captures(it).or_else(|| LOOP_TARGETS.captures(it));
+    let statements = code.split(';').filter_map(move |it| Some(found(it)?.get(1)?.as_str()));
     statements.flat_map(words)
 }
 
@@ -57,7 +64,7 @@ pub fn variables(text: &str, with_reads: bool) -> Vec<VariableMention> {
         let mut unmatched: Vec<_> = targets(code).collect();
         for word in words(code) {
             let target = unmatched.iter().position(|&it| it == word).map(|it| unmatched.remove(it));
-            if target.is_some() || assigned.contains(word) {
+            if target.is_some() || (assigned.contains(word) && word != THROWAWAY) {
                 let (name, is_assignment) = (VariableMention::key(word), target.is_some());
                 mentions.push(VariableMention {
                     line,
@@ -99,6 +106,11 @@ mod tests {
     fn reads_in_functions_and_lambdas_are_marked() {
         let text = "x: T = 1\nasync def f():\n    return x\ng = lambda: x\nprint(x)";
         assert_eq!(mentions_of("x", text, true), ["1= 1", "3 3f", "4 4f", "5 5"]);
+    }
+
+    #[test]
+    fn a_loop_assigns_its_variables() {
+        assert_eq!(mentions_of("x", "for i, (x, y) in z:\n    f(x)", true), ["1= 2", "2 2"]);
     }
 
     #[test]

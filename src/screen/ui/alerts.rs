@@ -43,7 +43,7 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
             TextStyle::Warning,
             "Unused: ",
             &format!("{size} at the peak is held but not used."),
-            "6",
+            "3",
         )
     });
     let saving = app.saving().map(|words| line(TextStyle::Good, "Tried: ", words, "8"));

@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use gpumem_core::model::{Bytes, Phase, Role};
+use gpumem_core::model::{Bytes, FixKind, Phase, Role};
 use itertools::Itertools;
 
-use super::search::ReasonSearch;
+use super::search::{Fix, ReasonSearch};
 use crate::whatif::{HistoryEdit, NEVER, Tick};
 
 /// If single layers free less than this share of the activations, as the single operations of an
@@ -66,8 +66,8 @@ fn checkpoint(
     }
 }
 
-/// Returns `None` if no forward pass has layers that save anything.
-pub fn edit(search: &ReasonSearch) -> Option<HistoryEdit> {
+/// Returns the fix, which has no edit if no forward pass has layers that save anything.
+pub fn fix(search: &ReasonSearch) -> Fix {
     let blocks = search.blocks();
     let mut start = 0;
     let runs = blocks.chunk_by(|one, next| one.phase == next.phase).map(|run| {
@@ -75,7 +75,7 @@ pub fn edit(search: &ReasonSearch) -> Option<HistoryEdit> {
         (run[0].phase, start - run.len()..start)
     });
     let runs = runs.collect_vec();
-    let mut edit = HistoryEdit::default();
+    let (mut edit, mut segments) = (HistoryEdit::default(), None);
     for (number, (_, pass)) in
         runs.iter().enumerate().filter(|(_, it)| it.0 == Some(Phase::Forward))
     {
@@ -104,7 +104,21 @@ pub fn edit(search: &ReasonSearch) -> Option<HistoryEdit> {
         let in_layers = layers.iter().flat_map(|layer| &blocks[layer.clone()]);
         let all = in_layers.filter(|it| it.role == Some(Role::Activation)).map(|it| it.size).sum();
         let is_enough = freed.fraction_of(all) >= LEAST_FREED;
-        edit.add(&if is_enough { single } else { with_groups_of(layers.len().isqrt()) });
+        let count = layers.len().isqrt();
+        edit.add(&if is_enough { single } else { with_groups_of(count) });
+        segments = (!is_enough && count > 1).then(|| layers.len().div_ceil(count));
     }
-    (!edit.frees.is_empty()).then_some(edit)
+    let text = match segments {
+        Some(count) => format!(
+            "Recompute the activations with checkpointing, in about {count} segments: \
+             torch.utils.checkpoint.checkpoint_sequential"
+        ),
+        None => {
+            "Recompute each layer's activations with checkpointing: torch.utils.checkpoint, or \
+                 gradient_checkpointing_enable() in Transformers"
+                .into()
+        }
+    };
+    let edit = (!edit.frees.is_empty()).then_some(edit);
+    Fix { kind: FixKind::Checkpointing, text, edit, is_estimate: false }
 }

@@ -4,6 +4,7 @@
 //! fixes as edits of the history. The edits are replayed, and the results order the reasons.
 
 mod checkpointing;
+mod held_group;
 mod leak;
 mod model;
 mod outlier;

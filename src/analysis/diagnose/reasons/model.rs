@@ -76,10 +76,7 @@ fn without_saving(search: &ReasonSearch, techniques: &MemorySavingTechniques) ->
     let may_train = trains || (search.case.is_some() && search.iterations.count() <= 1);
     let mut fixes = Vec::new();
     if is_saving && may_train && !evaluates && !techniques.checkpoints {
-        let text = "Recompute each layer's activations with checkpointing: torch.utils.checkpoint, or \
-                    gradient_checkpointing_enable() in Transformers";
-        let edit = checkpointing::edit(search);
-        fixes.push(Fix { edit, is_estimate: false, ..Fix::untried(FixKind::Checkpointing, text) });
+        fixes.push(checkpointing::fix(search));
     }
     if is_saving && search.case.is_some() && (evaluates || !trains) {
         let (kind, text) = match evaluates {
@@ -101,9 +98,21 @@ fn without_saving(search: &ReasonSearch, techniques: &MemorySavingTechniques) ->
     fixes
 }
 
-fn activations(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Option<Candidate> {
-    let all = search.all_where(is_of_a_pass);
-    let alive = search.unclaimed(all.iter().copied());
+/// Returns the fixes for the activations among these live blocks.
+pub fn fixes_for_activations(search: &ReasonSearch, alive: &[usize]) -> Vec<Fix> {
+    let main = search.main_block(alive).map(|index| &search.blocks()[index]);
+    let Some(main) = main.filter(|block| is_of_a_pass(block)) else { return Vec::new() };
+    let (names, all) = (&search.track.names, search.all_where(is_of_a_pass));
+    let mut fixes = without_saving(search, &MemorySavingTechniques::of(names));
+    let of_library = known_fix(names, main.origin, ReasonKind::Activations);
+    fixes.extend(of_library.map(|text| Fix::untried(FixKind::Chunks, text)));
+    fixes.extend(chunked_loss(search, &all, alive));
+    fixes.push(smaller_batch(search, &all, alive));
+    fixes
+}
+
+fn activations(search: &ReasonSearch) -> Option<Candidate> {
+    let alive = search.unclaimed(search.all_where(is_of_a_pass));
     let main = search.main_block(&alive)?;
     let mut reason = search.reason_about(ReasonKind::Activations, &alive);
     let stage =
@@ -113,13 +122,7 @@ fn activations(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Op
         search.out_of_total(reason.bytes?),
         search.site(main)
     );
-    let mut fixes = without_saving(search, techniques);
-    let of_library =
-        known_fix(&search.track.names, search.blocks()[main].origin, ReasonKind::Activations);
-    fixes.extend(of_library.map(|text| Fix::untried(FixKind::Chunks, text)));
-    fixes.extend(chunked_loss(search, &all, &alive));
-    fixes.push(smaller_batch(search, &all, &alive));
-    Some(Candidate::need(reason, fixes))
+    Some(Candidate::need(reason, fixes_for_activations(search, &alive)))
 }
 
 /// Whether the parameters are known to be float32.
@@ -202,13 +205,19 @@ fn weights(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Option
     };
     let shard = if techniques.shards { "use more GPUs" } else { "shard them over GPUs" };
     let text = format!("{narrow}, {shard}, or use a smaller model");
-    let fix = Fix::estimated(FixKind::NarrowerWeights, text, HistoryEdit::scaling(all, 0.5));
+    // An optimizer's tensors have their parameter's dtype, but quantisation leaves them as they are.
+    let follows = |it: &ScheduledBlock| {
+        has_role(it, &[Role::Optimizer, Role::Temporary]) && it.phase == Some(Phase::Optimizer)
+    };
+    let state = if is_float32(search) { search.all_where(follows) } else { Vec::new() };
+    let edit = HistoryEdit::scaling(all.into_iter().chain(state), 0.5);
+    let fix = Fix::estimated(FixKind::NarrowerWeights, text, edit);
     Some(Candidate::need(reason, vec![fix]))
 }
 
 pub fn find(search: &mut ReasonSearch) -> Vec<Candidate> {
     let techniques = MemorySavingTechniques::of(&search.track.names);
-    let found = [activations, optimizer, weights].map(|find| find(search, &techniques));
+    let found = [activations(search), optimizer(search, &techniques), weights(search, &techniques)];
     let roles = [Role::Parameter, Role::Gradient, Role::Optimizer];
     let of_model = |it: &ScheduledBlock| {
         is_of_a_pass(it) || has_role(it, &roles) || it.phase == Some(Phase::Optimizer)

@@ -6,6 +6,7 @@ use gpumem_core::model::{
 };
 use itertools::Itertools;
 
+use super::model::fixes_for_activations;
 use super::search::{Candidate, Fix, ReasonSearch};
 use crate::whatif::HistoryEdit;
 
@@ -14,8 +15,8 @@ const MIN_ITERATIONS: usize = 3;
 /// Only this many of the last iterations are listed, and this many spread over the run compared.
 const MOST_LISTED: usize = 200;
 const MOST_COMPARED: usize = 256;
-/// An iteration is an outlier from this many times the usual size. A run that did not fail needs
-/// more, since batches vary in any healthy run.
+/// An iteration is an outlier from this many times the usual size. Batches vary in any healthy run,
+/// so there it must be the second factor times every other.
 const OUTLIER_FACTOR: f64 = 1.5;
 const HEALTHY_OUTLIER_FACTOR: f64 = 4.0;
 /// Inputs grow if this share of the iterations is no smaller than the one before, and the last is
@@ -110,10 +111,16 @@ pub fn find(search: &mut ReasonSearch) -> Option<Candidate> {
         && distinct > MIN_ITERATIONS
         && rises as f64 >= others.len() as f64 * RISING_SHARE
         && factor >= series[0] * GROWTH_FACTOR;
-    let least = if search.case.is_some() { OUTLIER_FACTOR } else { HEALTHY_OUTLIER_FACTOR };
+    // A first iteration that fitted is a warm-up or a prompt's prefill.
+    let is_outlier = match search.case {
+        Some(_) => factor >= OUTLIER_FACTOR,
+        None => {
+            now > 0 && series.iter().rev().skip(1).all(|it| it * HEALTHY_OUTLIER_FACTOR <= factor)
+        }
+    };
     // If an iteration this large has come before and fitted, its size is not the reason.
     let is_largest = series.iter().filter(|&&it| it >= factor).count() == 1;
-    (is_largest && (is_growing || factor >= least)).then_some(())?;
+    (is_largest && (is_growing || is_outlier)).then_some(())?;
 
     let usual_of = |index: usize| {
         let block = &search.blocks()[index];
@@ -138,7 +145,7 @@ pub fn find(search: &mut ReasonSearch) -> Option<Candidate> {
         format!("Cap the size of what reaches {site}: truncate it, or shrink the batch as it grows")
     } else {
         reason.summary = format!(
-            "Iteration {number} is {factor:.1} times the usual size: {site} asked for \
+            "Iteration {number} asks for {factor:.1} times the usual memory: {site} asked for \
              {size}{shape}, against a median of {}.",
             usual[&origin]
         );
@@ -167,6 +174,9 @@ pub fn find(search: &mut ReasonSearch) -> Option<Candidate> {
     let scales = (if is_growing { 0 } else { start }..end).filter_map(scale).collect();
     let fix =
         Fix::estimated(FixKind::CapInputs, text, HistoryEdit { scales, ..Default::default() });
+    // The large input may be meant, so after an OOM the ways to make room for it are offered too.
+    let mut fixes = vec![fix];
+    fixes.extend(search.case.map_or(Vec::new(), |_| fixes_for_activations(search, &blocks)));
     search.claim(&blocks);
-    Some(Candidate::waste(reason, vec![fix]))
+    Some(Candidate::waste(reason, fixes))
 }

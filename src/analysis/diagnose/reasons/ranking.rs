@@ -60,9 +60,11 @@ impl TriedFix {
         self.outcome.map(|outcome| outcome.saves)
     }
 
-    /// Returns the assignment to an environment variable that the fix starts with, if it does.
-    fn variable(&self) -> Option<&str> {
-        self.fix.text.strip_prefix("Set ")?.split(' ').next().filter(|word| word.contains('='))
+    /// Returns what tells this fix from others: the environment variable that it sets, or its text.
+    fn identity(&self) -> &str {
+        let text = &self.fix.text;
+        let first = text.strip_prefix("Set ").and_then(|rest| rest.split(' ').next());
+        first.filter(|word| word.contains('=')).unwrap_or(text)
     }
 
     /// Fixes that may be enough come first, the cheapest leading. The others follow by their saving.
@@ -213,11 +215,9 @@ impl Ranking<'_> {
         };
         let all = ranked.iter().enumerate().filter(|(_, it)| !is_settled || is_cheap(it));
         let all = all.flat_map(|(number, it)| (0..it.fixes.len()).map(move |fix| (number, fix)));
-        let all = all
-            .unique_by(|&(number, fix)| ranked[number].fixes[fix].variable().ok_or((number, fix)))
-            .filter(|&(number, fix)| {
-                !is_settled || fix == 0 || ranked[number].standing == Standing::Waste
-            });
+        let all = all.unique_by(|&(number, fix)| ranked[number].fixes[fix].identity()).filter(
+            |&(number, fix)| !is_settled || fix == 0 || ranked[number].standing == Standing::Waste,
+        );
         let is_useless = |&(number, fix): &(usize, usize)| {
             let (tried, standing) = (&ranked[number].fixes[fix], ranked[number].standing);
             let is_a_guess =
@@ -252,6 +252,9 @@ impl Ranking<'_> {
         if let Some((last, together)) = advice.last_mut().zip(self.together(fixes)) {
             *last += together;
         }
+        // A limit does not say what filled the memory below it, so the next reason is stated too.
+        let is_limit = ranked.first().is_some_and(|it| it.reason.kind == ReasonKind::Limit);
+        let leading = 1 + usize::from(is_limit);
         let reason = |(number, RankedReason { reason, standing, fixes }): (usize, RankedReason)| {
             let best = fixes.first();
             let outcome = best.and_then(|it| it.outcome);
@@ -264,7 +267,7 @@ impl Ranking<'_> {
                 estimated: outcome.is_some() && best.is_some_and(|it| it.fix.is_estimate),
                 fits: outcome.and_then(|it| it.passes).filter(is_decided),
                 is_notable: standing == Standing::Waste
-                    || (number == 0 && self.search.case.is_some()),
+                    || (number < leading && self.search.case.is_some()),
                 ..reason
             }
         };

@@ -3,36 +3,18 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
-use gpumem_core::model::{
-    Annotation, Bytes, EventId, FastMap, FixKind, HolderKind, Reason, ReasonKind, Role,
-};
+use gpumem_core::model::{EventId, FastMap, FixKind, HolderKind, Reason, ReasonKind, Role};
 use itertools::Itertools;
 
+use super::held_group::{BlockSpan, HeldGroup, NOTABLE_SHARE};
 use super::search::{Candidate, Fix, ReasonSearch};
-use crate::query::{
-    Site, SourceLocation, UnusedKind, UnusedMemory, UnusedSpan, own_frames, request_origin,
-};
-use crate::whatif::{HistoryEdit, Tick};
+use crate::query::{Site, UnusedKind, UnusedMemory, UnusedSpan, own_frames, request_origin};
+use crate::whatif::HistoryEdit;
 
-/// A holder is worth a statement of its own if it has this share of the total unused.
-const NOTABLE_SHARE: f64 = 0.03;
 /// A variable that has merely not been touched lately may be needed again, and a block with no
 /// known holder may not be the program's to free. Those must have this share.
 const DOUBTFUL_SHARE: f64 = 0.15;
 const MOST_HOLDERS: usize = 3;
-
-/// A span of unused memory, with the index of its block in the schedule.
-type BlockSpan<'a> = (usize, &'a UnusedSpan);
-
-/// The unused blocks of one holder, or of one line if their holder is not known.
-struct HeldGroup<'a> {
-    /// These are from the whole run.
-    spans: Vec<BlockSpan<'a>>,
-    /// These are the ones that are unused at the focus, the largest first.
-    current: Vec<BlockSpan<'a>>,
-    size: Bytes,
-    holder: Option<&'a Annotation>,
-}
 
 fn freeing<'a>(
     search: &ReasonSearch,
@@ -51,144 +33,6 @@ fn freeing<'a>(
         edit.frees.extend(recorded.get(&block.event).map(|life| (index, block.born + life)));
     }
     edit
-}
-
-impl<'a> HeldGroup<'a> {
-    fn is_doubtful(&self) -> bool {
-        let (_, span) = self.current[0];
-        self.holder.is_none_or(|it| {
-            !span.is_final
-                && span.kind == UnusedKind::Held
-                && it.holder == Some(HolderKind::Variable)
-        })
-    }
-
-    /// Returns the live blocks that a heap scan found with this holder, other than the unused ones.
-    fn other_blocks(&self, search: &ReasonSearch) -> Vec<usize> {
-        let key = |note: &Annotation| (note.held_because, note.scope);
-        let unused: HashSet<_> = self.current.iter().map(|&(index, _)| index).collect();
-        let mut blocks = search.unclaimed(0..search.blocks().len());
-        blocks.retain(|index| !unused.contains(index) && self.holder.is_some());
-        blocks.retain(|&index| search.annotation(index).map(key) == self.holder.map(key));
-        blocks
-    }
-
-    /// Whether a notable part of what the holder has is used later. A graph keeps its own activations.
-    fn is_partly_used(&self, search: &ReasonSearch) -> bool {
-        let mut blocks = self.other_blocks(search);
-        blocks.retain(|&index| {
-            search.blocks()[index].role != Some(Role::Activation) && is_watched(search, index)
-        });
-        search.size_of(&blocks).fraction_of(self.size) >= NOTABLE_SHARE
-    }
-
-    /// Returns the frees of the holder's blocks that are too small to be watched, which go with the
-    /// others.
-    fn small_blocks(&self, search: &ReasonSearch) -> Vec<(usize, Tick)> {
-        let from =
-            self.current.iter().map(|(_, span)| search.schedule.tick_from(span.events.start));
-        let tick = from.max().unwrap_or(search.tick);
-        let small = self.other_blocks(search).into_iter().filter(|&it| !is_watched(search, it));
-        small.map(|index| (index, tick)).collect()
-    }
-
-    /// Returns the user's frames at the last use of any of the blocks, the outermost first.
-    fn last_path<'s>(&self, search: &'s ReasonSearch<'a>) -> Option<&'s [SourceLocation<'a>]> {
-        let uses = self.current.iter().filter_map(|&(index, _)| search.annotation(index)?.last_use);
-        let last = uses.max_by_key(|it| it.before)?;
-        let own = search
-            .statements
-            .known(last.origin)
-            .filter(|&it| !search.statements.path(it).is_empty());
-        Some(search.statements.path(own.or_else(|| search.statements.at(last.before - 1))?))
-    }
-
-    /// Says where to release the blocks. A cache or a traceback may get them only after their last
-    /// use, so its place is before the statement that is running at the focus.
-    fn place(&self, search: &ReasonSearch<'a>) -> Option<String> {
-        if self.holder.is_none_or(|it| it.holder == Some(HolderKind::Variable)) {
-            return Some(format!(" after {}", self.last_line(search)?));
-        }
-        let current = search.statements.path(search.statements.at(search.focus)?);
-        let (later, _) =
-            current.iter().zip(self.last_path(search)?).find(|(one, other)| one != other)?;
-        Some(format!(" before {}", later.brief()))
-    }
-
-    /// Returns the user's line that last used any of the blocks.
-    fn last_line(&self, search: &ReasonSearch<'a>) -> Option<String> {
-        let scope = self.holder.filter(|it| it.holder == Some(HolderKind::Variable));
-        let scope = scope.map(|it| search.text(it.scope).unwrap_or("<module>"));
-        let path = self.last_path(search)?;
-        let in_scope = path.iter().rfind(|frame| Some(frame.function) == scope);
-        Some(in_scope.or(path.last())?.brief())
-    }
-
-    /// Returns the subject of a sentence, such as "`outputs.logits`, 1000 MiB,".
-    fn subject(&self, search: &ReasonSearch) -> String {
-        let (index, _) = self.current[0];
-        let is_one = search.blocks()[index].size > self.size.scaled(0.9);
-        let is_variable = |it: &&Annotation| it.holder == Some(HolderKind::Variable);
-        let name = self.holder.filter(is_variable).filter(|it| is_one && it.viewed.is_none());
-        match name.and_then(|it| search.text(it.name)) {
-            Some(name) => format!("`{name}`, {},", self.size),
-            None => format!("{} from {}", self.size, search.site(index)),
-        }
-    }
-
-    fn summary(&self, search: &ReasonSearch<'a>) -> String {
-        let (subject, (_, span)) = (self.subject(search), self.current[0]);
-        let holder = self.holder.and_then(|it| search.text(it.held_because));
-        if let Some((holder, viewed)) = holder.zip(self.holder.and_then(|it| it.viewed)) {
-            return format!("{subject} is kept alive by a view of {viewed} in {holder}.");
-        }
-        let line = self.last_line(search).unwrap_or_else(|| "its allocation".into());
-        let unused = match span.is_final {
-            true => format!("{subject} is not used after {line}"),
-            false => format!("{subject} has not been touched since {line}"),
-        };
-        match holder.filter(|holder| !subject.starts_with(holder.trim_end_matches('`'))) {
-            Some(holder) => format!("{unused}. It is held by {holder}."),
-            None => unused + ".",
-        }
-    }
-
-    fn instruction(&self, search: &ReasonSearch<'a>) -> String {
-        let (index, span) = self.current[0];
-        let place = self.place(search).unwrap_or_default();
-        let field = |pick: fn(&Annotation) -> _| search.text(pick(self.holder?));
-        let change = match (field(|it| it.release), field(|it| it.held_because)) {
-            _ if span.kind == UnusedKind::View
-                && let Some(name) = field(|it| it.name) =>
-            {
-                return format!("make `{name}` a .clone() of the view");
-            }
-            // The function may still be called, so dropping it is only the second choice.
-            (release, Some(holder))
-                if self.holder.is_some_and(|it| it.holder == Some(HolderKind::Closure)) =>
-            {
-                let or_drop = release.map(|it| format!(", or run `{it}` after its last call"));
-                let or_drop = or_drop.unwrap_or_default();
-                return format!(
-                    "let go of {holder}: capture only what the function needs{or_drop}"
-                );
-            }
-            (Some(statement), _) => format!("run `{statement}`{place}"),
-            (None, Some(holder)) => format!("drop what {holder} holds{place}"),
-            (None, None) => format!("free what {} allocates{place}", search.site(index)),
-        };
-        match self.is_doubtful() && !span.is_final {
-            true => format!("{change} if it is done with, or else move it to the host"),
-            false if self.is_partly_used(search) => {
-                format!("{change}, but keep the part that later kernels may use")
-            }
-            false => change,
-        }
-    }
-}
-
-fn is_watched(search: &ReasonSearch, index: usize) -> bool {
-    search.annotation(index).is_some_and(|note| note.last_use.is_some())
 }
 
 fn capitalized(text: &str) -> String {

@@ -49,7 +49,8 @@ fn of_search(mut search: ReasonSearch, question: &WhatIfQuestion) -> Option<Prog
     let tried = ranking.rank(candidates).into_iter().flat_map(|reason| reason.fixes);
     let replayer = &ranking.replayer;
     let tried = tried.filter(|it| it.outcome.is_some_and(|outcome| !outcome.saves.is_zero()));
-    let fixes = tried.map(|it| it.fix).sorted_by_key(|fix| fix.kind).collect_vec();
+    let fixes = tried.map(|it| it.fix).unique_by(|fix| fix.text.clone());
+    let fixes = fixes.sorted_by_key(|fix| fix.kind).collect_vec();
     fixes.first()?;
     let mut each = fixes.iter().map(|fix| replayed(search, replayer, &[fix])).collect_vec();
     each.sort_by_key(|fix| fix.fits == Some(false));

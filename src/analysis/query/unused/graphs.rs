@@ -1,6 +1,5 @@
 //! Finds the autograd graphs that no backward pass reads, as in an evaluation without `no_grad`.
 
-use foldhash::HashSet;
 use gpumem_core::model::{EventId, FastMap, HolderKind, Phase, Role};
 use itertools::Itertools;
 
@@ -18,16 +17,26 @@ impl UnusedSearch<'_, '_> {
         let Self { track, analysis, .. } = *self;
         let backward = analysis.stages().filter(|(stage, _)| stage.phase == Phase::Backward);
         let backward: Vec<_> = backward.map(|(_, events)| events.start).collect();
-        let meets_backward = |it: &TrackedBlock| {
+        let backward_met = |it: &TrackedBlock| {
             let next = backward.get(backward.partition_point(|&start| start <= it.block.born));
-            next.is_some_and(|&start| start <= it.end)
+            next.copied().filter(|&start| start <= it.end)
+        };
+        // A detached graph, such as a teacher model's, lives through a backward pass that does not
+        // read it.
+        let is_detached = |alike: &[&TrackedBlock]| {
+            let is_read = |it: &&&TrackedBlock| {
+                it.last_use.may_be_hidden || backward_met(it) < Some(it.last_use.before)
+            };
+            alike.iter().any(|it| it.holder_kind() == Some(HolderKind::Graph))
+                && alike.iter().filter(is_read).count() * MIN_GRAPH_BLOCKS < alike.len()
         };
         let is_of_pass = |it: &TrackedBlock| {
             matches!(it.role, Some(Role::Activation | Role::Temporary | Role::Other))
                 && analysis.stage_at(it.block.born).is_some_and(|it| it.phase == Phase::Forward)
         };
-        let trained = self.blocks.iter().filter(|it| is_of_pass(it) && meets_backward(it));
-        let trained: HashSet<_> = trained.map(|it| it.block.object.origin).collect();
+        let meeting = self.blocks.iter().filter(|it| is_of_pass(it) && backward_met(it).is_some());
+        let mut trained = meeting.into_group_map_by(|it| it.block.object.origin);
+        trained.retain(|_, alike| !is_detached(alike));
 
         // Blocks are freed together if no request lies between their frees.
         let requests: Vec<_> = self.blocks.iter().map(|it| it.block.born).collect();
@@ -37,7 +46,7 @@ impl UnusedSearch<'_, '_> {
         };
         let candidates = self.blocks.iter().enumerate().filter(|(_, it)| {
             is_of_pass(it)
-                && !trained.contains(&it.block.object.origin)
+                && !trained.contains_key(&it.block.object.origin)
                 && self.was_recording(it.block.born + 1)
         });
         let mut graphs = candidates.into_group_map_by(|(_, it)| moment_of_free(it));

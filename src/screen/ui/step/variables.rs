@@ -43,15 +43,17 @@ impl VariableRow {
     fn of(app: &App, moment: Moment, variable: &Variable, style: TextStyle) -> Self {
         let block = variable.block.and_then(|id| moment.object(id));
         let dtype = variable.dtype.as_deref().unwrap_or_default();
-        let is_unused = block.is_some_and(|it| app.unused_span(it.born).is_some());
+        let unused = block.and_then(|it| app.unused_span(it.born));
         Self {
-            fill: block.map_or(FillKind::Unknown, |it| match is_unused {
+            fill: block.map_or(FillKind::Unknown, |it| match unused.is_some() {
                 true => FillKind::Unused,
                 false => FillKind::of_object(it.object.kind, it.born, app.bands()),
             }),
             name: variable.name.clone(),
             contents: match &variable.shape {
-                _ if is_unused => "held but not used".into(),
+                _ if unused.is_some_and(|it| it.is_final) => "held but not used".into(),
+                // The run has stopped, and the program may have needed the block later.
+                _ if unused.is_some() => "not used lately".into(),
                 Some(shape) => tensor_type(dtype, shape),
                 None => text::count(variable.tensors, "tensor"),
             },
