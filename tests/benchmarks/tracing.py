@@ -113,6 +113,8 @@ def main() -> None:
 
     times: dict[str | None, list[float]] = {flags: [] for flags in [None, "", *options.also]}
     runs = [Run(options, flags) for flags in [*times] * options.runs]
+    # Without this, SIGTERM would leave the stopped runs holding the GPU's memory.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         unfinished = [run for run in runs if run.await_end_of_turn()]
         while unfinished:

@@ -94,11 +94,31 @@ fn the_prefill_of_a_healthy_generation_is_no_outlier() {
     assert_eq!(advice_on("generation"), "[]");
 }
 
-/// It failed at 4.2 GiB. Its 24 layers each keep 256 MiB, beside an input and weights of 224 MiB.
+/// The run failed at 4.2 GiB. Its 24 layers each keep 256 MiB, beside an input and weights of 224 MiB.
 #[test]
 fn a_first_forward_pass_is_completed_by_the_weights_that_it_has_yet_to_use() {
     let fixes = replayed("first-pass", "smaller-batch");
     let of_fix = |field: &str| fixes["combined"][field].as_f64().unwrap();
     let whole = (of_fix("peak_requested") + of_fix("saves")) / f64::from(1 << 30);
     assert!((5.9..6.4).contains(&whole), "{whole}");
+}
+
+#[test]
+fn the_screen_shows_unused_memory_and_combines_fixes() {
+    let place = Place::new();
+    place
+        .terminal(&["open", &recording("traceback")])
+        .shows("Why it failed: unused")
+        .press("3")
+        .shows("held but not used")
+        .press("2")
+        .shows("69.8 GiB not used");
+    place
+        .terminal(&["open", &recording("train")])
+        .press("8")
+        .shows("Run `del logits`")
+        .press("l")
+        .shows("Recompute each layer")
+        .press("\r")
+        .shows("del + checkpointing");
 }

@@ -66,7 +66,17 @@ def build(folder):
     root, library = Path(torch.__file__).parent, folder / "tracker.so"
     cuda = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     flags = [f"-I{root}/include", f"-I{cuda}/include", f"-L{root}/lib", f"-L{cuda}/lib64"]
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", "-xc++", "-", *flags, "-lc10_cuda", "-lcudart"]
+    command = [
+        "g++",
+        "-std=c++17",
+        "-shared",
+        "-fPIC",
+        "-xc++",
+        "-",
+        *flags,
+        "-lc10_cuda",
+        "-lcudart",
+    ]
     subprocess.run([*command, "-o", library], input=TRACKER, text=True, check=True)
 
 

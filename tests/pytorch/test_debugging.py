@@ -56,7 +56,10 @@ class Debugging(OnStandins):
         )
         # A parameter's module is learnt only by a later heap scan.
         self.assertEqual(
-            *([row["module"] for row in it if row["phase"] != "setup"] for it in (live, rows_of(again)))
+            *(
+                [row["module"] for row in it if row["phase"] != "setup"]
+                for it in (live, rows_of(again))
+            )
         )
         module, scratch, free, level = live[-4:]
         self.assertEqual(module["module"], "stages.1")

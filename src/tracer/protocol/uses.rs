@@ -14,7 +14,7 @@ pub enum UseKind {
     Kernel,
     /// A copy or a memset names them.
     Copy,
-    /// They were written into a pointer table or a descriptor, so later uses need not name them.
+    /// The addresses went into a pointer table or a descriptor, so later uses need not name them.
     Stored,
     /// A node of a CUDA graph names them, and may use whatever lies there at each launch.
     GraphNode,

@@ -15,14 +15,14 @@ pub struct EditOutcome {
     pub saves: Bytes,
     /// Whether all the known requests are served. It is `None` if the run has no known bound.
     pub passes: Option<bool>,
-    /// They are served only with expandable segments.
+    /// The requests are served only with expandable segments.
     pub needs_expandable: bool,
 }
 
 /// Replays edits of one run's history on its own GPU, or on the one that a what-if asks for.
 pub struct EditReplayer<'a> {
     search: &'a ReasonSearch<'a>,
-    /// It is `None` unless replays through the allocator are wanted and reproduce the run.
+    /// The allocator's model is `None` unless replays through it are wanted and reproduce the run.
     allocator: Option<(ReplayEnvironment<'a>, AllocatorSetup)>,
     /// The most that the blocks can take on the GPU, and under their allocator's limit.
     room: Option<Bytes>,

@@ -15,7 +15,7 @@ pub struct Fix {
     pub kind: FixKind,
     /// This is an instruction without a full stop, which can be understood without the reason.
     pub text: String,
-    /// It is `None` if nothing is known of what the change would do.
+    /// The edit is `None` if nothing is known of what the change would do.
     pub edit: Option<HistoryEdit>,
     /// The edit rests on an assumption, such as that activations shrink in step with the batch.
     pub is_estimate: bool,
@@ -61,7 +61,7 @@ pub struct ReasonSearch<'a> {
     pub statements: Statements<'a>,
     pub iterations: Iterations,
     pub workload: Option<Workload>,
-    /// It is empty if the single requests are not known.
+    /// The schedule is empty if the single requests are not known.
     pub schedule: Schedule,
     /// The event and the tick of the request that failed, or that reached the peak.
     pub focus: EventId,

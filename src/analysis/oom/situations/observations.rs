@@ -44,8 +44,8 @@ impl Shortage {
 
 /// A stack frame, with its path made comparable across systems.
 pub struct Frame<'a> {
-    /// It is in lower case, and has a forward slash before each part. For an installed package it
-    /// starts at the package, since an environment is often named after some other library.
+    /// The path is in lower case, and has a forward slash before each part. For an installed
+    /// package it starts at the package, since an environment is often named after some other library.
     pub path: String,
     pub function: &'a str,
     pub is_users: bool,

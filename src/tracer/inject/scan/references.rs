@@ -17,7 +17,7 @@ const NAMESPACES: [&str; 2] = ["__globals__", "__builtins__"];
 #[derive(Clone, Copy, PartialEq)]
 pub enum ObjectKind {
     Array,
-    /// It leads to nothing of interest, or to the whole interpreter.
+    /// The object leads to nothing of interest, or to the whole interpreter.
     Opaque,
     List,
     Tuple,
