@@ -194,7 +194,7 @@ def capture(program: str) -> None:
         ("trace", "140x46", ["open", str(TRAINING)], ["^"]),
         ("placement", "120x32", ["open", str(TRAINING)], ["3", "s"]),
         ("why", "120x34", ["open", llama], ["!"]),
-        ("fixes", "120x30", ["open", str(FIXTURES / "reasons/train.rec.gz")], ["8", "l", "\r"]),
+        ("fixes", "120x30", ["open", str(FIXTURES / "reasons/train.rec.gz")], ["8", "\x1b[C"]),
         ("jit", "120x32", ["open", str(FIXTURES / "traces/jit.rec.gz")], ["!", "6"]),
         ("fit", "120x36", ["fit", "--open", f"4={small}", f"8={larger}"], []),
         (

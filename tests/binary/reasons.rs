@@ -117,7 +117,7 @@ fn the_screen_shows_unused_memory_and_combines_fixes() {
         .terminal(&["open", &recording("train")])
         .press("8")
         .shows("Run `del logits`")
-        .press("l")
+        .press("\x1b[C")
         .shows("Recompute each layer")
         .press("\r")
         .shows("del + checkpointing");

@@ -117,8 +117,11 @@ fn activations(search: &ReasonSearch) -> Option<Candidate> {
     let mut reason = search.reason_about(ReasonKind::Activations, &alive);
     let stage =
         search.analysis.stage_at(search.focus).map(|it| format!(", in {it}")).unwrap_or_default();
+    let has_temporaries =
+        alive.iter().any(|&it| has_role(&search.blocks()[it], &[Role::Temporary]));
+    let also = if has_temporaries { " and temporaries" } else { "" };
     reason.summary = format!(
-        "Activations take {}{stage}. Most come from {}.",
+        "Activations{also} take {}{stage}. Most come from {}.",
         search.out_of_total(reason.bytes?),
         search.site(main)
     );

@@ -115,7 +115,9 @@ class HeapScanner:
         require(self.channel.has_api, "this Python lacks a function")
         require(can_hold_threads(), "without the GIL, other threads cannot be held")
         results: list[Any] = []
-        is_whole = self.request("scan", arrays, find_roots(self.channel, occasion == "exit"), results)
+        is_whole = self.request(
+            "scan", arrays, find_roots(self.channel, occasion == "exit"), results
+        )
         if not is_whole and occasion == "oom":
             self.channel.send("note", STOPPED_EARLY)
         if not self.channel.generations:
