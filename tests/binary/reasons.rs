@@ -115,6 +115,7 @@ fn the_screen_shows_unused_memory_and_combines_fixes() {
         .shows("69.8 GiB not used");
     place
         .terminal(&["open", &recording("train")])
+        .shows("The cursor is at the peak")
         .press("8")
         .shows("Run `del logits`")
         .press("\x1b[C")

@@ -6,6 +6,7 @@ Each statement that a scan gives for the array is then run, and must free it.
 import gc
 import json
 import sys
+import sysconfig
 import types
 import weakref
 
@@ -111,8 +112,13 @@ def run(source):
     exec(PRELUDE + source, vars(module))  # noqa: S102
     if not rows:
         scan()
+        if not rows:
+            return "not found"
         if "release" in rows[0]:
             exec(rows[0]["release"], vars(module))  # noqa: S102
+            # Without the GIL, only the collector frees a module's functions and classes.
+            if sysconfig.get_config_var("Py_GIL_DISABLED"):
+                gc.collect()
             assert references[0]() is None, (source, rows)
     fields = ("holder", "held", "name", "release", "function")
     return " | ".join(rows[0].get(field, "") for field in fields).rstrip(" |")

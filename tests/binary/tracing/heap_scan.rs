@@ -134,6 +134,11 @@ fn each_holder_is_named_and_its_statement_frees_the_array() {
         // Only in Python 3.10 does a generator have a frame that names its variables.
         let printed = outcome.out.replace("`stream` | x |", "`stream` | stream[...] |");
         let expected = include_str!("../../programs/holder_cases.txt");
+        // Only a walk of the whole heap finds what no variable leads to.
+        let sees_heap = !outcome.err.contains("cannot read this Python's lists");
+        let is_compared = |line: &&str| sees_heap || !line.starts_with("library's");
+        let [printed, expected]: [Vec<_>; 2] =
+            [printed.as_str(), expected].map(|it| it.lines().filter(is_compared).collect());
         assert_eq!(printed, expected, "{python}: {}", outcome.err);
     }
 }
