@@ -30,7 +30,7 @@ struct WatchedBlock {
     stack: Option<u64>,
     /// The number of the operation that last used it.
     operation: u64,
-    /// Its address has been stored or shared, so any later use may go unseen.
+    /// The block's address has been stored or shared, so any later use may go unseen.
     has_escaped: bool,
     with_grad: bool,
     /// The track has been told that it is idle, which its next use must take back.

@@ -1,5 +1,7 @@
 //! A workload as a list of blocks with lifetimes, which a fix can edit and a replay can run.
 
+use std::borrow::Cow;
+
 use gpumem_core::model::{Bytes, EventId, FastMap, OriginId, Phase, Role};
 use gpumem_core::store::{LiveObject, Track};
 
@@ -19,7 +21,7 @@ pub struct ScheduledBlock {
     pub route: RequestRoute,
     /// The event that asked for this block, or for the one that it is expected to be like.
     pub event: EventId,
-    /// If not, the run died before it had the block.
+    /// This is false for a block that the run would have allocated had it not died.
     pub is_recorded: bool,
     pub origin: OriginId,
     pub role: Option<Role>,
@@ -83,7 +85,7 @@ pub struct Schedule {
     restated_by_event: FastMap<EventId, usize>,
     /// The index of the block that could not be allocated.
     pub failed: Option<usize>,
-    /// That request went straight to the driver, and not to a framework's allocator.
+    /// The failed request went straight to the driver, and not to a framework's allocator.
     pub has_failed_outside: bool,
     pub completion: Completion,
     /// This is one more than the last tick.
@@ -208,16 +210,17 @@ impl Schedule {
     }
 
     /// Returns the blocks as they would be after `edit`.
-    fn edited(&self, edit: &HistoryEdit) -> Vec<ScheduledBlock> {
-        let mut blocks = self.blocks.clone();
+    fn edited(&self, edit: &HistoryEdit) -> Cow<'_, [ScheduledBlock]> {
+        let mut blocks = Cow::from(&self.blocks);
         for &(index, factor) in &edit.scales {
-            blocks[index].size = blocks[index].size.scaled(factor);
+            blocks.to_mut()[index].size = blocks[index].size.scaled(factor);
         }
         for &(index, born, dies) in &edit.recomputed {
-            blocks.push(ScheduledBlock { born, dies, ..blocks[index] });
+            let again = ScheduledBlock { born, dies, ..blocks[index] };
+            blocks.to_mut().push(again);
         }
         for &(index, tick) in &edit.frees {
-            let block = &mut blocks[index];
+            let block = &mut blocks.to_mut()[index];
             block.dies = block.dies.min(tick.max(block.born + 1));
         }
         blocks
@@ -225,8 +228,12 @@ impl Schedule {
 
     /// Returns the requested bytes that are alive after each tick, under `edit`.
     pub fn levels(&self, edit: &HistoryEdit) -> Vec<Bytes> {
+        self.levels_of(&self.edited(edit))
+    }
+
+    fn levels_of(&self, blocks: &[ScheduledBlock]) -> Vec<Bytes> {
         let mut changes = vec![0_u64; self.length + 1];
-        for block in self.edited(edit) {
+        for block in blocks {
             let (born, dies) = (block.born.min(self.length), block.dies.min(self.length));
             changes[born] = changes[born].wrapping_add(block.size.0);
             changes[dies] = changes[dies].wrapping_sub(block.size.0);
@@ -245,7 +252,7 @@ impl Schedule {
         let blocks = self.edited(edit);
         // At one tick, frees come before the other requests, and allocations last.
         let mut order: Vec<_> = self.others.iter().map(|&(tick, it)| (tick, 1, it)).collect();
-        for (slot, block) in (0..).zip(&blocks).filter(|(_, block)| !block.size.is_zero()) {
+        for (slot, block) in (0..).zip(blocks.iter()).filter(|(_, block)| !block.size.is_zero()) {
             let ScheduledBlock { born, dies, size, route, .. } = *block;
             if self.failed == Some(slot as usize) {
                 let route = Some(route).filter(|_| !self.has_failed_outside);
@@ -268,7 +275,7 @@ impl Schedule {
             workload.restated = 0;
             workload.caches.iter_mut().for_each(|cache| cache.initial_segments.clear());
         }
-        let levels = self.levels(edit);
+        let levels = self.levels_of(&blocks);
         let peak = levels.iter().copied().max().unwrap_or_default();
         let from_failure = self.failed.map_or(&[][..], |it| &levels[self.blocks[it].born..]);
         let rises = from_failure.iter().map(|level| level.saturating_sub(from_failure[0]));

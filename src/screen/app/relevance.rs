@@ -123,6 +123,11 @@ impl App {
             .filter(|&size| size > self.peak_totals().used / NOTABLE_UNUSED_DIVISOR)
     }
 
+    /// Returns the memory that is held but not used in the state before the event at `position`.
+    pub fn unused_at(&self, position: EventId) -> Bytes {
+        self.owners.unused().map(|unused| unused.bytes_at(position)).unwrap_or_default()
+    }
+
     /// Returns the part of its life for which a block is unused, if it is unused at the cursor.
     pub fn unused_span(&self, born: EventId) -> Option<&UnusedSpan> {
         self.owners.unused()?.span_at(born, self.position())

@@ -1,5 +1,6 @@
 //! The predictions of the What-if view: the current track replayed under other allocator settings
-//! and with changes to the program, or the result of `fit` with the run at a chosen size. Both are computed in the background.
+//! and with changes to the program, or the result of `fit` with the run at a chosen size. Both are
+//! computed in the background.
 
 use std::sync::Arc;
 

@@ -63,7 +63,8 @@ pub struct FoundLeak {
     pub blocks: Vec<(EventId, EventId)>,
     /// The allocations of the leaked blocks that are older than the examined events.
     pub earlier: Vec<EventId>,
-    /// For each block that every round replaces with a larger one, the allocation of the first.
+    /// Where every round replaces a block with a larger one, as a growing `torch.cat` does, this
+    /// has the event that allocated the first of the series.
     pub growing: Vec<EventId>,
     /// The loop does nothing but allocate, so its blocks may be meant to stay.
     pub only_allocates: bool,

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use super::search::{Fix, ReasonSearch};
 use crate::whatif::{HistoryEdit, NEVER, Tick};
 
-/// If single layers free less than this share of the activations, as the single operations of an
-/// `nn.Sequential` do, several are checkpointed together.
+/// Checkpointing each layer alone must free this share of the activations, or else layers are
+/// checkpointed in groups. A layer that is one operation, as in an `nn.Sequential`, frees nothing.
 const LEAST_FREED: f64 = 0.3;
 
 /// Returns a module's path up to its first index, such as `model.layers.3`.

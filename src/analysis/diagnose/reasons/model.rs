@@ -11,7 +11,7 @@ use crate::whatif::{HistoryEdit, ScheduledBlock};
 
 /// A chunked loss is taken to work on this share of the logits at a time.
 const LOSS_CHUNK: f64 = 0.125;
-/// With no uses to go by, a pass without a graph is taken to free each block after this many more.
+/// The estimate for `no_grad` assumes that each activation is freed this many allocations later.
 const LIFE_WITHOUT_GRAPH: usize = 4;
 
 fn purpose(search: &ReasonSearch, block: &ScheduledBlock) -> Option<StackPurpose> {

@@ -15,9 +15,9 @@ use crate::whatif::{Completion, HistoryEdit};
 /// ending it is enough.
 const WASTE_SHARE: f64 = 0.10;
 const SUFFICIENT_WASTE_SHARE: f64 = 0.03;
-/// In a run that did not fail, waste is worth a mention if its fix lowers the peak by this share,
-/// and by this much.
+/// In a run that did not fail, waste is reported only if its fix saves this share of the peak.
 const WORTHWHILE_SHARE: f64 = 0.05;
+/// In a run that did not fail, waste is reported only if its fix saves this many bytes too.
 const WORTHWHILE_SAVING: Bytes = Bytes::mib(32);
 /// What the work needs is a main reason from this share, and is listed from the smaller one.
 const NEED_SHARE: f64 = 0.15;

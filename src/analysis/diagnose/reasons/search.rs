@@ -85,17 +85,18 @@ impl<'a> ReasonSearch<'a> {
         if let Some(id) = oom.filter(|_| schedule.failed.is_none()) {
             schedule.cut_at(id);
         }
-        let levels = schedule.levels(&HistoryEdit::default());
-        let request = match oom {
-            Some(_) => schedule.blocks.last(),
-            None => schedule.blocks.iter().rev().max_by_key(|block| levels[block.born]),
+        // After an OOM the levels have to wait until the iteration has been completed.
+        let levels = oom.is_none().then(|| schedule.levels(&HistoryEdit::default()));
+        let request = match &levels {
+            Some(levels) => schedule.blocks.iter().rev().max_by_key(|block| levels[block.born]),
+            None => schedule.blocks.last(),
         };
         let tick = request.map_or(0, |block| block.born);
         let focus = oom.or(request.map(|block| block.event)).unwrap_or_default();
         let statements = Statements::of(track, analysis);
         let iterations = Iterations::around(track, analysis, &statements, focus);
         schedule.complete(track, &iterations);
-        let levels = if oom.is_some() { schedule.levels(&HistoryEdit::default()) } else { levels };
+        let levels = levels.unwrap_or_else(|| schedule.levels(&HistoryEdit::default()));
         let claimed = vec![false; schedule.blocks.len()];
         Self {
             track,

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
+use gpumem_core::model::text::capitalized;
 use gpumem_core::model::{EventId, FastMap, FixKind, HolderKind, Reason, ReasonKind, Role};
 use itertools::Itertools;
 
@@ -33,11 +34,6 @@ fn freeing<'a>(
         edit.frees.extend(recorded.get(&block.event).map(|life| (index, block.born + life)));
     }
     edit
-}
-
-fn capitalized(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 fn current<'a>(search: &ReasonSearch, spans: &[BlockSpan<'a>]) -> Vec<BlockSpan<'a>> {

@@ -24,7 +24,7 @@ fn replayed(search: &ReasonSearch, replayer: &EditReplayer, fixes: &[&Fix]) -> R
     let levels = search.schedule.levels(&edit);
     let slices = levels.chunks(levels.len().div_ceil(TIMELINE_POINTS).max(1));
     ReplayedFix {
-        kinds: fixes.iter().map(|fix| fix.kind).unique_by(|&kind| kind as u8).collect(),
+        kinds: fixes.iter().map(|fix| fix.kind).unique().collect(),
         fix: fixes.iter().map(|fix| &fix.text).join(". "),
         peak_requested: outcome.peak,
         saves: outcome.saves,

@@ -49,7 +49,8 @@ pub struct UnusedSpan {
     pub kind: UnusedKind,
     /// The block whose annotation says what holds this one: itself, or another from its stack.
     pub described_by: Option<ObjectId>,
-    /// If not, the run stopped, and the block is only known to have been unused until then.
+    /// The block is known never to be used again. This is false if the run stopped while the block
+    /// was alive, and the program might have used it later.
     pub is_final: bool,
 }
 

@@ -120,9 +120,9 @@ pub fn run(
         stops_at_entry: client.is_some(),
         sources: match recorder.is_recording() || terminal_size.is_some() {
             _ if arguments.trace.record_source => SourceRecording::Text,
-            true => SourceRecording::Checksums,
+            // Use tracking needs the sources' variables, also when nothing shows or stores them.
             false if arguments.trace.no_use_tracking => SourceRecording::Nothing,
-            false => SourceRecording::Checksums,
+            _ => SourceRecording::Checksums,
         },
     };
     let tracer = match Tracer::start(&options, inherited) {

@@ -7,7 +7,7 @@ use gpumem_analysis::debug::{
     position_of_number,
 };
 use gpumem_analysis::query::fullest_position;
-use gpumem_core::model::{Bytes, EventId, ProgramStop, StopReason};
+use gpumem_core::model::{Bytes, EventId, ProgramStop, StopReason, text};
 use gpumem_formats::debug::{DebugCommand, MoveTarget, parse_commands, search_stored};
 
 use crate::app::action::DebugAction;
@@ -328,6 +328,5 @@ impl App {
 
 /// Turns an error's clause into a sentence.
 fn sentence(clause: &str) -> String {
-    let mut letters = clause.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+    text::capitalized(clause) + "."
 }

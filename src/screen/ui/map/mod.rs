@@ -155,7 +155,7 @@ pub fn legend_entries(app: &App, moment: Moment) -> Vec<StyledLine> {
     };
     let is_rounded =
         |piece: &LayoutPiece| piece.block.is_some_and(|it| it.requested < piece.extent.size);
-    let unused = app.owners.unused().map(|it| it.bytes_at(moment.position())).unwrap_or_default();
+    let unused = app.unused_at(moment.position());
     let of_unused = format!("held but not used {unused}");
     let kinds = [
         (!unused.is_zero(), FillKind::Unused, &*of_unused),

@@ -87,8 +87,7 @@ pub fn lines(app: &App, moment: Moment, width: usize) -> Vec<StyledLine> {
     let cause = app.fresh_failure().map(|failure| {
         styled(TextStyle::Bad, format!("OOM: {}; 6 says why", failure.verdict.cause.word()))
     });
-    let unused = app.owners.unused().map(|it| it.bytes_at(moment.position()));
-    let unused = unused.filter(|size| !size.is_zero());
+    let unused = Some(app.unused_at(moment.position())).filter(|size| !size.is_zero());
     let parts =
         [
             program(app, moment).map(strong),

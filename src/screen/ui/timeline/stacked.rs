@@ -93,10 +93,10 @@ fn figures(plot: &TimelineContext, lane: &Lane, account: &MemoryAccount) -> Vec<
         }
         LaneKind::Monitor => vec![plain_slice(UsageCategory::Unknown, "its most", lane.highest())],
         LaneKind::Unused => {
-            let size = app.owners.unused().map(|it| it.bytes_at(plot.moment.position()));
+            let size = app.unused_at(plot.moment.position());
             vec![BarSlice {
                 owner: SliceOwner::Unused,
-                ..plain_slice(UsageCategory::Used, "not used", size.unwrap_or_default())
+                ..plain_slice(UsageCategory::Used, "not used", size)
             }]
         }
         LaneKind::Pinned => Vec::from_iter(pinned),

@@ -99,7 +99,7 @@ pub struct EndedCall {
     pub symbol: *const c_char,
     /// This is the call's context with CUPTI's id for it.
     pub context: (*mut c_void, u32),
-    /// If not, the call ran out of memory.
+    /// This is false if the call ran out of memory. Calls that fail otherwise are not reported.
     pub has_succeeded: bool,
     /// Some stream is being captured, so this call's work may go into a graph.
     pub may_be_captured: bool,
