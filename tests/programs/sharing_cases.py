@@ -24,6 +24,12 @@ def fill() -> None:
     time.sleep(PAUSE)
 
 
+def fill_after_a_sample() -> None:
+    """Waits, so that the context's size is measured before the OOM and not assumed."""
+    time.sleep(PAUSE)
+    fill()
+
+
 def local_memory() -> None:
     cuda.standin_take(c_uint64(40 * GIB))
     fill()

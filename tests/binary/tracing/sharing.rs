@@ -95,7 +95,7 @@ fn watch_numbers_gpus_as_cuda_does() {
 #[test]
 fn a_limit_of_mps_is_named_only_where_it_is_enforced() {
     let limited = |quirks| machine(quirks).with("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "0=10240M");
-    let report = trace(&limited(&[]), &["python3", PROGRAMS, "fill"]);
+    let report = trace(&limited(&[]), &["python3", PROGRAMS, "fill_after_a_sample"]);
     assert_eq!(report["cause"], "allocator-limit", "{report}");
     let summary = report["summary"].as_str().unwrap();
     assert!(summary.contains("10.0 GiB that CUDA_MPS_PINNED_DEVICE_MEM_LIMIT allows"), "{summary}");
