@@ -10,6 +10,7 @@ use gpumem_analysis::whatif::AskedLimit;
 use gpumem_core::model::FixKind;
 use gpumem_formats::export::ExportFormat;
 
+use super::dry_run::DryRunFlags;
 use super::flags::{
     FileFlags, LiveFlags, PrintFlags, RecordFlags, ScreenFlags, SourceFlag, StyleFlags, WholeFlag,
 };
@@ -182,14 +183,14 @@ pub struct LessonArgs {
     pub explorer: ExplorerArgs,
 }
 
-/// The flags that say how a program is traced.
-#[derive(Args, Clone, Copy)]
+/// The flags that say how a program is traced, and on which GPUs.
+#[derive(Args, Clone)]
 pub struct TraceFlags {
     /// Leave CUPTI to torch.profiler or Nsight; the driver's calls are then not seen
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     pub no_cupti: bool,
     /// Do not hook into Python; tensors and JAX's allocator are then not seen
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     pub no_python: bool,
     /// Do not read launches for the blocks that they use; tracing is cheaper, but finds no unused memory
     #[arg(long)]
@@ -197,22 +198,29 @@ pub struct TraceFlags {
     /// Store the text of the stacks' source files in the recording, for another machine
     #[arg(long, requires = "record", help_heading = "Recording")]
     pub record_source: bool,
+    #[command(flatten)]
+    pub dry: DryRunFlags,
+    /// The GPU of a dry run and of the What-if view: a profile such as h100, a100, l4, t4 or
+    /// rtx4090, a size such as 24GiB, or a file
+    #[arg(long, value_name = "PROFILE|SIZE", help_heading = "Without a GPU")]
+    pub sim: Option<String>,
+    /// End a dry run after so many steps of the optimizer; 0 lets it run to its end
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "dry_run")]
+    #[arg(help_heading = "Without a GPU")]
+    pub iterations: u32,
 }
 
 /// The arguments of `run`.
 #[derive(Args)]
 pub struct RunArgs {
-    #[command(flatten)]
-    pub trace: TraceFlags,
     /// Pass the output through and report at the end, even on a terminal
     #[arg(long)]
     pub plain: bool,
-    /// The GPU that the What-if view replays on: a simulator profile, or a file
-    #[arg(long, value_name = "PROFILE")]
-    pub sim: Option<String>,
     /// The program to trace, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub trace: TraceFlags,
     #[command(flatten)]
     pub live: LiveFlags,
 }
@@ -274,12 +282,14 @@ pub struct FitArgs {
     #[arg(long, value_name = "N", default_value_t = 3, conflicts_with = "runs")]
     #[arg(value_parser = clap::value_parser!(u16).range(2..))]
     pub iterations: u16,
-    /// Then run the answer for real, and the size after it
-    #[arg(long, conflicts_with_all = ["runs", "sim"])]
+    /// Then run the answer, and the size after it
+    #[arg(long, conflicts_with = "runs")]
     pub verify: bool,
     /// The program to run, with {} where the size goes
     #[arg(last = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub dry: DryRunFlags,
     #[command(flatten)]
     pub sandbox: SandboxFlags,
     #[command(flatten)]

@@ -5,6 +5,7 @@ mod calibrate;
 mod compare;
 mod debug;
 mod doctor;
+mod dry_run;
 mod errors;
 mod explain;
 mod explore;

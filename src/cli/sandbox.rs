@@ -15,9 +15,9 @@ use gpumem_screen::runtime::sandbox_thread::SandboxSettings;
 use super::errors::bad_input;
 use super::files::InputFile;
 
-const DEFAULT_PROFILE: &str = "h100";
+pub const DEFAULT_PROFILE: &str = "h100";
 
-fn profile(name: &str) -> Result<GpuProfile> {
+pub fn profile(name: &str) -> Result<GpuProfile> {
     GpuProfile::load(name).map_err(bad_input)
 }
 
@@ -35,8 +35,8 @@ pub struct SandboxFlags {
     /// Run scripts on a real GPU, counted within CUDA_VISIBLE_DEVICES; never falls back
     #[arg(long, value_name = "N|UUID", conflicts_with = "sim")]
     pub gpu: Option<String>,
-    /// A simulated GPU: h100, h200, rtx6000, t4, rtx3090-wsl2, rtx4050-wsl2, windows-mcdm, or a file
-    #[arg(long, value_name = "PROFILE")]
+    /// A simulated GPU: a profile such as h100, a100, l4, t4 or rtx4090, a size such as 24GiB, or a file
+    #[arg(long, value_name = "PROFILE|SIZE")]
     pub sim: Option<String>,
     /// Lays out the simulator's address space
     #[arg(long, value_name = "N", default_value_t = 1)]

@@ -35,7 +35,7 @@ const IGNORED: [(&str, &str, &str); 25] = [
         "with --follow",
         "--gpu --seed --no-aslr --yes --whole --interval --record --record-limit",
     ),
-    ("run", "with --plain --json --once", "--sim --theme"),
+    ("run", "with --plain --json --once", "--theme"),
     ("open", "with --json --once", "--source"),
     ("debug", "with --execute", "--theme --source"),
     ("debug", "with --json", "--color"),
@@ -43,7 +43,8 @@ const IGNORED: [(&str, &str, &str); 25] = [
     (
         "debug",
         "with FILE",
-        "--no-cupti --no-python --no-use-tracking --interval --record --record-limit --record-source",
+        "--no-cupti --no-python --no-use-tracking --interval --record --record-limit \
+         --record-source --sim",
     ),
     ("compare", "with --markdown", "--color"),
     ("compare", "with --markdown --fail-above", "--theme"),
@@ -162,6 +163,14 @@ impl Invocation {
         let has_no_screen =
             self.first_given("--json --once --plain --execute --markdown --fail-above").is_some()
                 || (self.command == "fit" && self.first_given("--open").is_none());
+        if self.first_given("--dry-run").is_none() {
+            if has_no_screen && matches!(&*self.command, "run" | "debug") {
+                self.reject("--sim", "without --dry-run or a screen")?;
+            }
+            if self.first_given("--sim").is_some() && self.first_given("--verify").is_some() {
+                return Err(bad_input("--verify cannot run on the GPU of --sim without --dry-run"));
+            }
+        }
         if has_no_screen && self.first_given("--record --cast --svg").is_none() {
             self.reject("--force", "where it writes no file")?;
         }

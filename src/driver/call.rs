@@ -19,6 +19,9 @@ pub enum Call {
     Context,
     FreeMemory,
     TotalMemory,
+    /// Returns the compute capability times ten, as in `sm_89`.
+    ComputeCapability,
+    Multiprocessors,
     Alloc(Bytes),
     Free(Address),
     DefaultPool,
@@ -103,6 +106,7 @@ impl Call {
             Self::FreeMemory | Self::TotalMemory | Self::PoolCommitted(_) | Self::PoolUsed(_) => {
                 return None;
             }
+            Self::ComputeCapability | Self::Multiprocessors => return None,
             Self::GraphCommitted | Self::EventDone { wait: false, .. } => return None,
             Self::Init => "cuInit",
             Self::Context => "cuDevicePrimaryCtxRetain",

@@ -5,7 +5,8 @@ use std::env;
 use std::process::{Child, Command};
 
 /// Each library's folder and panic strategy. The shell's library has no std to unwind with.
-const LIBRARIES: [(&str, &str); 2] = [("inject", "unwind"), ("shell", "abort")];
+const LIBRARIES: [(&str, &str); 3] =
+    [("inject", "unwind"), ("shell", "abort"), ("simulated", "abort")];
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
@@ -25,6 +26,10 @@ fn start_linking((folder, on_panic): (&str, &str)) -> Child {
     let mut rustc = rustc(folder);
     rustc.args(["--crate-type=cdylib", "--extern=gpumem_protocol", "-L", &variable("OUT_DIR")]);
     rustc.args(["-Clto", "-Cstrip=symbols", "-Clink-arg=-Wl,-z,nodelete"]);
+    if folder == "simulated" {
+        // Its calls to its own functions must not reach NVIDIA's, which have the same names.
+        rustc.arg("-Clink-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1");
+    }
     // A wheel is linked against an old glibc, and the library must be too.
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.arg(format!("-Cpanic={on_panic}")).spawn().expect("rustc runs")

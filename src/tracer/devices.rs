@@ -134,6 +134,7 @@ impl DeviceTracks {
             Message::End => self.is_python_ending = true,
             // These are taken in as they arrive.
             Message::Note(_)
+            | Message::Doubt(_)
             | Message::Error(_)
             | Message::Variables(_)
             | Message::TorchStarts { .. }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use gpumem_core::model::{FastMap, GpuInventory, Reading, Time};
-use gpumem_driver::observe::{Cgroup, NvmlThread};
+use gpumem_driver::observe::Cgroup;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
@@ -14,6 +14,7 @@ use super::clock;
 use super::device::DeviceTrack;
 use super::devices::DeviceTracks;
 use super::gpu_environment::GpuEnvironment;
+use super::gpu_monitor::GpuMonitor;
 use super::gpu_samples::GpuSample;
 use super::nvml_identity::GpuBaseline;
 
@@ -90,14 +91,14 @@ impl GpuSampler {
     pub fn sample_after(
         &mut self,
         failed: Time,
-        nvml: &mut NvmlThread,
+        monitor: &mut GpuMonitor,
         devices: &mut DeviceTracks,
     ) {
         let is_served = |device: &DeviceTrack| device.samples.has_sample_since(failed);
         if !devices.by_ordinal.values().all(is_served) {
             let time = clock::now();
             self.sample(
-                GpuInventory { time, ..nvml.inventory().unwrap_or_default() },
+                GpuInventory { time, ..monitor.inventory().unwrap_or_default() },
                 self.host,
                 devices,
             );
@@ -109,7 +110,7 @@ impl GpuSampler {
     pub fn introduce(
         &mut self,
         latest: &GpuInventory,
-        nvml: &mut NvmlThread,
+        monitor: &mut GpuMonitor,
         devices: &mut DeviceTracks,
     ) {
         if !latest.gpus.is_empty() && self.recent.iter().all(|it| it.time != latest.time) {
@@ -119,7 +120,7 @@ impl GpuSampler {
         for (&ordinal, device) in &mut devices.by_ordinal {
             let Some(ordinal) = ordinal.filter(|_| !device.samples.has_device()) else { continue };
             let uuid = self.uuids.get(&ordinal).cloned();
-            let possible = nvml.candidates(self.settings.numbering.clone(), ordinal, uuid);
+            let possible = monitor.candidates(self.settings.numbering.clone(), ordinal, uuid);
             let earlier = GpuBaseline {
                 untouched: self.untouched.clone().or_else(|| self.inventory_before(self.started?)),
                 latest: self.first_uses.get(&ordinal).and_then(|&time| self.inventory_before(time)),
@@ -130,7 +131,7 @@ impl GpuSampler {
         // The sooner an inventory follows the context, the fewer new processes can be mistaken for this
         // one.
         if is_any_new {
-            self.sample_after(clock::now(), nvml, devices);
+            self.sample_after(clock::now(), monitor, devices);
             devices.by_ordinal.values_mut().for_each(DeviceTrack::describe_gpu);
         }
     }

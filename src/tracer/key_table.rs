@@ -2,6 +2,7 @@
 
 use gpumem_core::model::{FastMap, Language};
 use gpumem_formats::TextFrame;
+use gpumem_protocol::environment::OWN_CODE;
 use gpumem_protocol::record::{Definition, op};
 
 use super::symbolizer::{Symbolizer, demangled};
@@ -51,10 +52,17 @@ fn without_namespaces(name: String) -> String {
 }
 
 impl KeyTable {
+    /// In a dry run, every PyTorch operation passes through a function of the hook.
+    fn is_the_hooks(&self, frame: &u64) -> bool {
+        let definition = self.frame_definitions.get(frame);
+        matches!(definition, Some(FrameDefinition::Python(it)) if it.file.starts_with(OWN_CODE))
+    }
+
     pub fn define(&mut self, Definition { op, key, number, body }: Definition) {
         match op {
             op::STACK => {
-                self.stacks.insert(key, body.into());
+                let frames = body.iter().copied().filter(|frame| !self.is_the_hooks(frame));
+                self.stacks.insert(key, frames.collect());
             }
             op::PYTHON_FRAME => {
                 let text = text_of(body);

@@ -16,6 +16,8 @@ use super::variables::VariableScan;
 pub enum Message {
     /// This says what the trace will lack, and why.
     Note(String),
+    /// This says where a dry run's made-up values have decided something.
+    Doubt(String),
     TorchStarts {
         conf: String,
         is_tracked: bool,

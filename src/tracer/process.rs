@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpumem_core::model::{
-    Bytes, Coverage, GpuInventory, OriginId, ProcessEnd, ProcessExit, Reading, Time, TrackInfo,
-    TrackSource, VariableList, text,
+    Bytes, Coverage, DryRunNotes, GpuInventory, OriginId, ProcessEnd, ProcessExit, Reading, Time,
+    TrackInfo, TrackSource, VariableList, text,
 };
-use gpumem_driver::observe::{HostMonitor, NvmlThread, ProcessStats, process};
+use gpumem_driver::observe::{HostMonitor, ProcessStats, process};
 use gpumem_protocol::debug::{Pause, PauseKind};
 use gpumem_protocol::record::{self, Decoded, op};
 use gpumem_protocol::ring::Ring;
@@ -17,7 +17,9 @@ use super::call::Call;
 use super::clock;
 use super::cupti::{INSTALL_ADVICE, explain_error};
 use super::devices::DeviceTracks;
+use super::dry_run::DryRun;
 use super::exception::OomException;
+use super::gpu_monitor::GpuMonitor;
 use super::gpu_sampler::GpuSampler;
 use super::mapped_ring::MappedRing;
 use super::message::Message;
@@ -67,9 +69,15 @@ fn read_rank(pid: u32) -> Option<Option<u32>> {
 }
 
 impl TracedProcess {
-    pub fn new(pid: u32, folder: &Path, host: &mut HostMonitor, sink: &mut Sink) -> Self {
+    pub fn new(
+        pid: u32,
+        folder: &Path,
+        dry_run: Option<&DryRun>,
+        host: &mut HostMonitor,
+        sink: &mut Sink,
+    ) -> Self {
         let seen = host.process(pid);
-        let info = TrackInfo {
+        let mut info = TrackInfo {
             label: format!("{} {pid}", seen.as_ref().map_or("process", |seen| &seen.name)),
             host: sysinfo::System::host_name().ok(),
             rank: read_rank(pid).flatten(),
@@ -77,6 +85,7 @@ impl TracedProcess {
             space: Some(process::USER_ADDRESS_SPACE),
             ..TrackInfo::new(TrackSource::Trace)
         };
+        dry_run.inspect(|dry_run| dry_run.describe(&mut info));
         Self {
             pid,
             started: seen.map(|seen| seen.started),
@@ -124,6 +133,10 @@ impl TracedProcess {
 
     pub fn note(&mut self, note: &str) {
         self.devices.revise(|info| info.add_note(note));
+    }
+
+    pub fn note_dry_run(&mut self, change: impl Fn(&mut DryRunNotes)) {
+        self.devices.revise(|info| info.dry_run.iter_mut().for_each(&change));
     }
 
     /// Says why the driver's calls are missing.
@@ -218,6 +231,9 @@ impl TracedProcess {
         let time = call.time();
         match message {
             Message::Note(note) => return self.note(&note),
+            Message::Doubt(doubt) => {
+                return self.note_dry_run(|notes| notes.doubts.push(text::clean(&doubt).into()));
+            }
             Message::Variables(scan) => {
                 self.variables = Some(scan);
                 return;
@@ -252,7 +268,7 @@ impl TracedProcess {
         self.queue.push(time, QueuedReport::Message(Box::new(message)));
     }
 
-    fn receive(&mut self, call: Call, nvml: &mut NvmlThread, sink: &mut Sink) {
+    fn receive(&mut self, call: Call, monitor: &mut GpuMonitor, sink: &mut Sink) {
         if call.op == op::USE {
             return self.queue.push_call(call);
         }
@@ -277,7 +293,7 @@ impl TracedProcess {
             self.gpus.note_use(ordinal, call.time());
         }
         if call.has_failed() {
-            self.gpus.sample_after(call.time(), nvml, &mut self.devices);
+            self.gpus.sample_after(call.time(), monitor, &mut self.devices);
             self.queue.push_failure(call);
         } else {
             self.queue.push_call(call);
@@ -285,14 +301,14 @@ impl TracedProcess {
     }
 
     /// Returns how many records there were.
-    pub fn read_ring(&mut self, nvml: &mut NvmlThread, sink: &mut Sink) -> usize {
+    pub fn read_ring(&mut self, monitor: &mut GpuMonitor, sink: &mut Sink) -> usize {
         let Some(mapped) = self.ring.take() else { return 0 };
         let has_ended = self.has_ended;
         let mut count = 0;
         let take = |words: &[u64]| {
             count += 1;
             match record::decode(words) {
-                Decoded::Call(call) => self.receive(Call(call), nvml, sink),
+                Decoded::Call(call) => self.receive(Call(call), monitor, sink),
                 Decoded::Definition(it) => self.devices.shared.borrow_mut().keys.define(it),
             }
         };
@@ -308,8 +324,8 @@ impl TracedProcess {
     }
 
     /// Tells each new track which GPUs it may be on. `latest` is the supervisor's last inventory.
-    pub fn identify_devices(&mut self, latest: &GpuInventory, nvml: &mut NvmlThread) {
-        self.gpus.introduce(latest, nvml, &mut self.devices);
+    pub fn identify_devices(&mut self, latest: &GpuInventory, monitor: &mut GpuMonitor) {
+        self.gpus.introduce(latest, monitor, &mut self.devices);
     }
 
     /// A program that follows an exec need never start CUDA, so no new ring may tell of it. The map
@@ -372,10 +388,10 @@ impl TracedProcess {
     pub fn catch_up_with(
         &mut self,
         pause: Pause,
-        nvml: &mut NvmlThread,
+        monitor: &mut GpuMonitor,
         sink: &mut Sink,
     ) -> Option<bool> {
-        self.read_ring(nvml, sink);
+        self.read_ring(monitor, sink);
         self.ring()?.is_read_up_to(pause.head).then_some(())?;
         let now = clock::now();
         while let Some((time, item)) = self.queue.pop_early(now) {

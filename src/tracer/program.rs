@@ -9,7 +9,6 @@ use std::time::Duration;
 use gpumem_core::signal;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-use super::environment::EnvironmentChanges;
 use super::signals::{
     InheritedSignals, RawSignal, STOPS, SignalCollector, raise_unhandled, stopped_by,
 };
@@ -28,29 +27,15 @@ pub struct Program {
     pub has_new_signal: bool,
 }
 
-pub fn command_for(words: &[OsString], environment: EnvironmentChanges) -> io::Result<Command> {
-    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let mut command = Command::new(program);
-    command.args(arguments);
-    for (name, value) in environment {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    Ok(command)
-}
-
 impl Program {
     /// With `terminal_size` the program gets a terminal of its own. Otherwise it shares our
     /// streams.
     pub fn start(
         words: &[OsString],
-        environment: EnvironmentChanges,
+        mut command: Command,
         terminal_size: Option<TerminalSize>,
         inherited: InheritedSignals,
     ) -> io::Result<Self> {
-        let mut command = command_for(words, environment)?;
         let terminal = terminal_size
             .map(|terminal_size| Terminal::attach(&mut command, terminal_size))
             .transpose()?;

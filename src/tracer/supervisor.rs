@@ -2,11 +2,11 @@
 //! can block or end the program.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
-use std::{fs, io};
 
 use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{GpuInventory, ProcessEnd, Record, Time};
@@ -18,10 +18,13 @@ use nix::unistd::Pid;
 
 use super::clock;
 use super::debugger::{DebuggerLock, LiveDebugger};
+use super::dry_run::DryRun;
 use super::environment::is_injection_taken;
 use super::folder::RunFolder;
+use super::gpu_monitor::GpuMonitor;
 use super::mapped_ring::MappedRing;
 use super::process::TracedProcess;
+use super::setup::RunSetup;
 use super::sink::Sink;
 
 /// This is often enough that a new ring is found before it fills, without listing the folder every
@@ -47,11 +50,12 @@ fn maker_of(ring: &Path) -> Option<u32> {
 pub struct Supervisor {
     /// Without a folder, the program is only sampled.
     folder: Option<RunFolder>,
+    dry_run: Option<DryRun>,
     root: u32,
     processes: BTreeMap<u32, TracedProcess>,
     sink: Sink,
     host: HostMonitor,
-    nvml: NvmlThread,
+    monitor: GpuMonitor,
     interval: Duration,
     inventory: GpuInventory,
     looked_at: Time,
@@ -63,7 +67,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// With a `lock`, the program stops before its first allocation.
     pub fn new(
-        folder: io::Result<RunFolder>,
+        RunSetup { folder, dry_run }: RunSetup,
         root: u32,
         interval: Duration,
         lock: Option<DebuggerLock>,
@@ -71,7 +75,7 @@ impl Supervisor {
         let mut host = HostMonitor::default();
         let mut sink = Sink::default();
         let path = folder.as_ref().map_or(Path::new(""), RunFolder::path);
-        let mut first = TracedProcess::new(root, path, &mut host, &mut sink);
+        let mut first = TracedProcess::new(root, path, dry_run.as_ref(), &mut host, &mut sink);
         match &folder {
             Err(problem) => first.note(&format!("Not traced: {problem}.")),
             Ok(_) if is_injection_taken() => {
@@ -86,7 +90,11 @@ impl Supervisor {
             processes: BTreeMap::from([(root, first)]),
             sink,
             host,
-            nvml: NvmlThread::default(),
+            monitor: match &dry_run {
+                Some(dry_run) => GpuMonitor::Simulated(dry_run.gpus.clone()),
+                None => GpuMonitor::Nvml(NvmlThread::default()),
+            },
+            dry_run,
             interval,
             inventory: GpuInventory::default(),
             looked_at: Time(0),
@@ -116,12 +124,17 @@ impl Supervisor {
             paths.filter_map(|path| Some((maker_of(&path)?, path))).collect();
         rings.sort();
         for (pid, path) in rings {
-            let process = self
-                .processes
-                .entry(pid)
-                .or_insert_with(|| TracedProcess::new(pid, folder, &mut self.host, &mut self.sink));
+            let process = self.processes.entry(pid).or_insert_with(|| {
+                TracedProcess::new(
+                    pid,
+                    folder,
+                    self.dry_run.as_ref(),
+                    &mut self.host,
+                    &mut self.sink,
+                )
+            });
             // What it reported before an exec comes first.
-            process.read_ring(&mut self.nvml, &mut self.sink);
+            process.read_ring(&mut self.monitor, &mut self.sink);
             let beside = path.with_extension("visible");
             let visible = fs::read_to_string(&beside).ok();
             let _ = fs::remove_file(beside);
@@ -139,7 +152,15 @@ impl Supervisor {
         let folder = self.folder.as_ref().map_or(Path::new(""), RunFolder::path);
         for &pid in pids_in(inventory).difference(&pids_in(&self.inventory)) {
             if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
-                let new = || TracedProcess::new(pid, folder, &mut self.host, &mut self.sink);
+                let new = || {
+                    TracedProcess::new(
+                        pid,
+                        folder,
+                        self.dry_run.as_ref(),
+                        &mut self.host,
+                        &mut self.sink,
+                    )
+                };
                 self.processes.entry(pid).or_insert_with(new);
             }
         }
@@ -155,7 +176,7 @@ impl Supervisor {
     }
 
     fn sample(&mut self, now: Time) {
-        let inventory = GpuInventory { time: now, ..self.nvml.inventory().unwrap_or_default() };
+        let inventory = GpuInventory { time: now, ..self.monitor.inventory().unwrap_or_default() };
         self.adopt_untraced(&inventory);
         for process in self.processes.values_mut() {
             process.sample(&inventory, &mut self.host);
@@ -194,8 +215,8 @@ impl Supervisor {
     fn collect(&mut self, now: Option<Time>) -> usize {
         let mut calls = 0;
         for process in self.processes.values_mut() {
-            calls += process.read_ring(&mut self.nvml, &mut self.sink);
-            process.identify_devices(&self.inventory, &mut self.nvml);
+            calls += process.read_ring(&mut self.monitor, &mut self.sink);
+            process.identify_devices(&self.inventory, &mut self.monitor);
             process.release(now, &mut self.sink);
             self.was_traced |= process.has_reported();
         }
@@ -203,7 +224,7 @@ impl Supervisor {
     }
 
     pub fn answer_pauses(&mut self) {
-        self.debugger.poll(&mut self.processes, &mut self.nvml, &mut self.sink);
+        self.debugger.poll(&mut self.processes, &mut self.monitor, &mut self.sink);
     }
 
     pub fn debug(&mut self, request: DebugRequest) {
@@ -251,7 +272,7 @@ impl Supervisor {
         for (&pid, process) in &mut self.processes {
             let Some(ring) = process.ring().filter(|ring| ring.has_allocated()) else { continue };
             if ring.halt() == HaltAt::Halted && stat_of(pid).is_some_and(|it| it.state == 'T') {
-                process.read_ring(&mut self.nvml, &mut self.sink);
+                process.read_ring(&mut self.monitor, &mut self.sink);
                 process.release(None, &mut self.sink);
                 halted.push(pid);
             } else {
@@ -303,7 +324,11 @@ impl Supervisor {
         if let Some(kills) = kills {
             root.record_oom_kills(kills);
         }
-        if !self.was_traced {
+        if let Some(dry_run) = &self.dry_run {
+            dry_run.library_notes().iter().for_each(|note| root.note(note));
+            let held_back = dry_run.held_back();
+            root.note_dry_run(|notes| notes.held_back.clone_from(&held_back));
+        } else if !self.was_traced {
             root.note(&why_untraced());
         }
         root.close(of_root, &mut self.sink);

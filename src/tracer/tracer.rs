@@ -10,11 +10,11 @@ use gpumem_core::model::{ProgramStop, Record};
 use gpumem_core::store::History;
 
 use super::debugger::DebuggerLock;
-use super::environment;
+use super::dry_run::DryRunOptions;
 use super::environment::TracedParts;
-use super::folder::RunFolder;
 use super::program::Program;
 use super::screen_connection::ScreenConnection;
+use super::setup::RunSetup;
 use super::signals::InheritedSignals;
 use super::sources::{SourceRecorder, SourceRecording};
 use super::supervisor::Supervisor;
@@ -43,6 +43,7 @@ pub struct TraceOptions<'a> {
     /// The program waits for the debugger before its first allocation.
     pub stops_at_entry: bool,
     pub sources: SourceRecording,
+    pub dry_run: Option<DryRunOptions>,
 }
 
 /// Receives a trace's records and its report, apart from what goes to the screen.
@@ -74,17 +75,14 @@ impl Tracer {
     /// An error means that the program did not start. Whatever else is wrong, it runs.
     pub fn start(options: &TraceOptions, inherited: InheritedSignals) -> io::Result<Self> {
         let has_screen = options.terminal_size.is_some();
-        let folder = RunFolder::new();
-        let environment = folder
-            .as_ref()
-            .map(|folder| environment::changes(folder, options.words, options.parts))
-            .unwrap_or_default();
-        let lock = folder.as_ref().ok().filter(|_| options.stops_at_entry);
+        let setup = RunSetup::new(options.dry_run.as_ref())?;
+        let command = setup.command(options.words, options.parts)?;
+        let lock = setup.folder.as_ref().ok().filter(|_| options.stops_at_entry);
         let lock = lock.and_then(|folder| DebuggerLock::take(folder.path()));
-        let program = Program::start(options.words, environment, options.terminal_size, inherited)?;
+        let program = Program::start(options.words, command, options.terminal_size, inherited)?;
         let viewer = if has_screen { ScreenConnection::new().ok() } else { None };
         let interval = options.interval.min(LONGEST_INTERVAL);
-        let supervisor = Supervisor::new(folder, program.pid(), interval, lock);
+        let supervisor = Supervisor::new(setup, program.pid(), interval, lock);
         let sources = SourceRecorder::start(options.sources);
         Ok(Self { program, supervisor, viewer, has_screen, sources })
     }

@@ -64,7 +64,7 @@ impl HolderIndex {
         let (count, sites) = rankings.get_mut(&pool.unwrap_or_default())?.holders(moment);
         let describe = |OwnerTotal { size, largest, .. }| {
             let site = analysis.site(track, largest);
-            if track.is_restated(largest.born) {
+            if track.is_restated(largest.born) || track.info.dry_run.is_some() {
                 format!("{site} ({size})")
             } else {
                 format!("{site} ({size}, for {})", format_duration(moment.age(largest)))

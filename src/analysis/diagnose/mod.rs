@@ -2,6 +2,7 @@
 //! traces, files and logs.
 
 mod advice;
+mod dry_run;
 mod failure;
 mod failure_list;
 mod gaps;
@@ -17,6 +18,7 @@ mod reasons;
 mod report;
 mod tables;
 
+pub use dry_run::dry_run_notes;
 pub use failure::{OomDiagnosis, failure_at, shortage_at};
 pub use growth::{growth, growth_so_far};
 pub use live::LiveDiagnosis;

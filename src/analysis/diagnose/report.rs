@@ -12,7 +12,7 @@ use super::failure::{OomDiagnosis, failure_at};
 use super::holdings::{ReportMoment, holdings};
 use super::overview::HistoryOverview;
 use super::tables::tables;
-use super::{failure_list, notes, reasons};
+use super::{dry_run, failure_list, notes, reasons};
 use crate::oom::{main_failure, main_track};
 use crate::query::{self, TrackAnalysis};
 use crate::whatif;
@@ -149,6 +149,7 @@ pub fn report_on(
     report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
     report.notes.extend(notes::of_history(history, track));
     report.notes.extend(notes::of_moment(&focus));
+    report.dry_run = dry_run::report(history, report.verdict.cause);
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
     if report.verdict.reasons.iter().any(|it| it.kind == ReasonKind::Outlier) {

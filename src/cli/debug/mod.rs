@@ -84,9 +84,8 @@ pub fn run(
     if !arguments.program.is_empty() {
         let DebugArgs { trace, live, program, .. } = arguments;
         let run = RunArgs {
-            trace: *trace,
+            trace: trace.clone(),
             plain: is_batch,
-            sim: None,
             program: program.clone(),
             live: live.clone(),
         };

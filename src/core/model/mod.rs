@@ -71,15 +71,15 @@ pub use reason::{FixKind, IterationPeak, ProgramFixes, Reason, ReasonKind, Repla
 pub(crate) use record::{PoolCounters, TrackCounters};
 pub use record::{Record, RecordEntry};
 pub use report::{
-    HostFigures, LargeBlock, MemoryHolders, Report, ReportRow, ReportTable, ReservationGroup,
-    Retainer, RoleBytes, SummaryFigures,
+    DryRunReport, HostFigures, LargeBlock, MemoryHolders, Report, ReportRow, ReportTable,
+    ReservationGroup, Retainer, RoleBytes, SummaryFigures,
 };
 pub use size_parsing::ParseSizeError;
 pub use source_file::{RecordedSource, VariableMention};
 pub use stop::{ProgramStop, StopReason, Variable, VariableList};
 pub use torch_settings::{AllocConfError, TorchSettings};
 pub use totals_range::{PageSummary, TotalsRange};
-pub use track_info::{LocalMemory, Provenance, TrackInfo, TrackSource};
+pub use track_info::{DryRunNotes, LocalMemory, Provenance, TrackInfo, TrackSource};
 pub use units::{Address, Bytes, GIB, KIB, MIB, Time, format_duration, format_rate};
 pub use verdict::{
     Evidence, EvidenceTopic, FailureCount, Finding, FindingKind, MemoryKind, OomCause, Verdict,

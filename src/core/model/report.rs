@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
-    Bytes, EvidenceTopic, FailureCount, Finding, Framework, FreeFragments, HostAccount,
-    IterationPeak, OomGauge, Phase, RankTable, Role, Verdict, text,
+    Bytes, DryRunNotes, EvidenceTopic, FailureCount, Finding, Framework, FreeFragments,
+    HostAccount, IterationPeak, OomGauge, Phase, RankTable, Role, Verdict, text,
 };
 
 /// A report's headline numbers: the count of allocations, and peak and final memory. `None` means
@@ -166,12 +166,23 @@ pub struct ReportTable {
     pub rows: Vec<ReportRow>,
 }
 
+/// What a report says first about a dry run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DryRunReport {
+    /// This names the simulated GPU, and says whether the program fits on it.
+    pub summary: String,
+    #[serde(flatten)]
+    pub notes: DryRunNotes,
+}
+
 /// Everything that `explain`, its exports and the Why view say about a run: the cause of any OOM,
 /// the memory totals, any leaks, and what held the memory.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     #[serde(flatten)]
     pub verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<DryRunReport>,
     pub figures: SummaryFigures,
     pub findings: Vec<Finding>,
     pub failures: Vec<FailureCount>,

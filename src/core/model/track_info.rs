@@ -88,7 +88,7 @@ impl TrackSource {
 
 /// The local memory of the kernel that needed most. The driver reserves it for every thread that
 /// the GPU can hold, and keeps it after the launch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct LocalMemory {
     pub kernel: String,
     pub per_thread: Bytes,
@@ -101,6 +101,15 @@ impl LocalMemory {
     pub fn size(&self) -> Bytes {
         Bytes(self.per_thread.0.saturating_mul(self.threads))
     }
+}
+
+/// What a dry run adds to a track, whose program ran on a simulated GPU. Each item is a sentence.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct DryRunNotes {
+    /// These name the lines at which made-up values decided a shape or a branch.
+    pub doubts: Vec<String>,
+    /// These name the writes and requests that were kept from the user's files and the network.
+    pub held_back: Vec<String>,
 }
 
 /// The metadata of a track, which is the history of one process on one device: its source, process
@@ -130,6 +139,7 @@ pub struct TrackInfo {
     /// The size of the process's whole address space.
     pub space: Option<Bytes>,
     pub local_memory: Option<LocalMemory>,
+    pub dry_run: Option<DryRunNotes>,
     /// The simulator's profile is based on others' reports rather than on measurement.
     pub unmeasured: bool,
     /// The track's recording ends early or is damaged.
@@ -148,6 +158,11 @@ impl TrackInfo {
             (Some(rank), None) => format!("{}, rank {rank}", self.label),
             (None, _) => self.label.clone(),
         }
+    }
+
+    /// Returns whether durations may be shown. A dry run's are the host's, with no kernel in them.
+    pub fn has_real_times(&self) -> bool {
+        self.covers.has_time() && self.dry_run.is_none()
     }
 
     /// Adds a note about what the track cannot tell, once.
@@ -180,6 +195,7 @@ impl TrackInfo {
             device_total: None,
             space: None,
             local_memory: None,
+            dry_run: None,
             unmeasured: false,
             is_cut_off: false,
             notes: Vec::new(),

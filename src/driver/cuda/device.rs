@@ -8,6 +8,10 @@ use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys;
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    CU_DEVICE_ATTRIBUTE_INTEGRATED, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+};
 use cudarc::driver::sys::CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
 use cudarc::driver::sys::CUmemPool_attribute::{
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
@@ -85,15 +89,18 @@ impl CallExecutor {
     /// Returns 1 if the GPU is integrated and has no memory of its own. This needs `cuInit`, but no
     /// context.
     pub fn is_integrated(&self) -> Result<u64> {
-        let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32;
+        self.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)
+    }
+
+    fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<u64> {
         let mut value = 0;
         // SAFETY: the signature matches cuda.h, and `value` is a local that outlives the call.
         unsafe {
             cu!(self.api, cuDeviceGetAttribute(
-                &mut value => *mut c_int, attribute => u32, DEVICE => c_int
+                &mut value => *mut c_int, attribute as u32 => u32, DEVICE => c_int
             ))?;
         }
-        Ok((value != 0).into())
+        Ok(value as u64)
     }
 
     pub fn call(&mut self, call: Call) -> Result<u64> {
@@ -117,6 +124,13 @@ impl CallExecutor {
                 }
                 Call::TotalMemory => {
                     cu!(api, cuMemGetInfo_v2(&mut unwanted => *mut Word, &mut out => *mut Word))?;
+                }
+                Call::ComputeCapability => {
+                    out = self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+                        + self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+                }
+                Call::Multiprocessors => {
+                    out = self.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
                 }
                 Call::Alloc(size) => {
                     cu!(api, cuMemAlloc_v2(&mut out => *mut Word, size.0 => Word))?

@@ -224,6 +224,8 @@ impl Driver for Simulator {
             Call::Context => self.context().map(nothing),
             Call::FreeMemory => Ok(self.free().0),
             Call::TotalMemory => Ok(self.profile.constants.total.0),
+            Call::ComputeCapability => Ok(self.profile.capability().unwrap_or(0).into()),
+            Call::Multiprocessors => Ok(self.profile.constants.multiprocessors.unwrap_or(0).into()),
             Call::Alloc(size) => self.mem_alloc(size).map(|address| address.0),
             // `cuMemFree` is also how managed memory is freed.
             Call::Free(address) if self.host.contains_key(&address) => {

@@ -17,8 +17,15 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 7] =
-    built_in!("h100", "h200", "rtx6000", "t4", "rtx3090-wsl2", "rtx4050-wsl2", "windows-mcdm");
+#[rustfmt::skip]
+const BUILT_IN: [(&str, &str); 15] = built_in!(
+    "h100", "h200", "a100", "a100-40gb", "l40s", "l4", "t4", "rtx5090", "rtx4090", "rtx3090",
+    "rtx3060", "rtx6000", "rtx3090-wsl2", "rtx4050-wsl2", "windows-mcdm"
+);
+/// A GPU that is given only by its size is this one in all else.
+const BASE_OF_SIZE: &str = "rtx4090";
+/// A smaller size was probably typed without its unit, and would hardly hold a context.
+const SMALLEST_GPU: Bytes = Bytes::mib(512);
 const FORMAT: u32 = 1;
 /// A profile is about a kilobyte. This only keeps a wrong file from being read whole.
 const LARGEST_FILE: Bytes = MIB;
@@ -29,7 +36,7 @@ const SMALLEST_SPACE: Bytes = Bytes(16 * GIB.0);
 #[derive(Debug, thiserror::Error)]
 pub enum ProfileError {
     #[error(
-        "`{name}` is neither a file nor a profile ({}){}",
+        "`{name}` is neither a file, a size such as 24GiB, nor a profile ({}){}",
         built_in_names().join(", "),
         suggestion(.name, built_in_names())
     )]
@@ -66,6 +73,9 @@ pub enum ProfileError {
 #[serde(deny_unknown_fields)]
 pub struct ProfileConstants {
     pub total: Bytes,
+    /// Only a dry run needs these two, so a profile may lack them.
+    pub compute_capability: Option<f64>,
+    pub multiprocessors: Option<u16>,
     pub init_device: Bytes,
     pub context_device: Bytes,
     #[serde(default)]
@@ -124,24 +134,34 @@ pub struct GpuProfile {
     pub name: String,
     pub constants: ProfileConstants,
     /// The note that tells the user how many constants were measured, and their source.
-    pub(super) provenance_note: String,
-    pub(super) total_is_measured: bool,
+    pub provenance_note: String,
+    pub total_is_measured: bool,
 }
 
 impl GpuProfile {
-    /// Loads a built-in profile by name, or else the file at that path.
+    /// Loads a built-in profile by name, or else the file at that path, or else makes one for a
+    /// size.
     pub fn load(name: &str) -> Result<Self, ProfileError> {
         if let Some(text) = built_in(name) {
             return Self::parse(text);
         }
-        let file =
-            std::fs::File::open(name).map_err(|_| ProfileError::Unknown { name: name.into() })?;
+        let Ok(file) = std::fs::File::open(name) else { return Self::of_size(name) };
         // Windows shells write UTF-16, which its byte-order mark gives away.
         let decoded = DecodeReaderBytes::new(file.take(LARGEST_FILE.0));
         let in_file = |fault| ProfileError::InFile { path: name.into(), fault: Box::new(fault) };
         let text =
             io::read_to_string(decoded).map_err(ProfileError::Unreadable).map_err(in_file)?;
         Self::parse(&text).map_err(in_file)
+    }
+
+    fn of_size(text: &str) -> Result<Self, ProfileError> {
+        let size = text.parse::<Bytes>().ok().filter(|&size| size >= SMALLEST_GPU);
+        let size = size.ok_or_else(|| ProfileError::Unknown { name: text.into() })?;
+        Self::parse(&format!(
+            "name = '{size} GPU'\nsource = 'All but the size is from {BASE_OF_SIZE}.'\n\
+             base = '{BASE_OF_SIZE}'\n[assumed]\ntotal = '{}'",
+            size.literal()
+        ))
     }
 
     /// Loads a script's profile, rejecting pipes and devices, because it is read more than once and
@@ -169,6 +189,11 @@ impl GpuProfile {
         check(&constants)?;
         let total_is_measured = file.measured.contains_key("total");
         Ok(Self { name: file.name, constants, provenance_note, total_is_measured })
+    }
+
+    /// Returns the compute capability times ten, as in `sm_89`.
+    pub fn capability(&self) -> Option<u32> {
+        self.constants.compute_capability.map(|number| (number * 10.0).round() as u32)
     }
 
     pub fn pool_rules(&self) -> PoolRules {
@@ -242,6 +267,12 @@ fn check(constants: &ProfileConstants) -> Result<(), ProfileError> {
     }
     if constants.total.is_zero() {
         return Err(out_of_range("total", "above 0"));
+    }
+    if constants.compute_capability.is_some_and(|it| !(3.0..100.0).contains(&it)) {
+        return Err(out_of_range("compute_capability", "a number such as 8.9"));
+    }
+    if constants.multiprocessors == Some(0) {
+        return Err(out_of_range("multiprocessors", "at least 1"));
     }
     if constants.window_factor == 0 {
         return Err(out_of_range("window_factor", "at least 1"));

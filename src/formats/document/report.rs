@@ -1,7 +1,7 @@
 //! Lays out a `Report` as a document: what `explain` prints, `export` writes and the Why view
 //! shows.
 
-use gpumem_core::model::{Finding, OomCause, Reason, Report, Verdict};
+use gpumem_core::model::{DryRunReport, Finding, OomCause, Reason, Report, Verdict};
 
 use super::block::{DocBlock, DocParagraph};
 use super::table::DocTable;
@@ -95,6 +95,12 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'
     let verdict = &report.verdict;
     let findings = report.findings.iter().filter(|finding| !verdict.has_reason_for(finding));
     let mut blocks = answer(verdict, of_findings(findings), saving);
+    if let Some(DryRunReport { summary, notes }) = &report.dry_run {
+        let mut lines = items(Tone::Warning, "Dry run: ", [summary]);
+        lines.extend(items(Tone::Warning, "  Doubt: ", &notes.doubts));
+        lines.extend(items(Tone::Plain, "  ", &notes.held_back));
+        blocks.splice(..0, [list("Dry run", lines), DocBlock::Break]);
+    }
     blocks.extend(report.gauge.as_ref().map(|_| DocBlock::Break));
     blocks.push(DocBlock::Shortage { gauge: report.gauge.as_ref(), gaps: report.gaps.as_ref() });
     if let Some(ranks) = &report.ranks {

@@ -104,6 +104,10 @@ impl Calibrator<'_> {
         self.number("context_ms", Some((context.seconds * 1e3).round()));
         let total = self.backend.bytes(Call::TotalMemory)?;
         self.size("total", Some(total));
+        let mut known = |call| self.backend.call(call).ok().filter(|&value| value > 0);
+        let (capability, count) = (known(Call::ComputeCapability), known(Call::Multiprocessors));
+        self.number("compute_capability", capability.map(|it| format!("{}.{}", it / 10, it % 10)));
+        self.number("multiprocessors", count);
         Ok(())
     }
 

@@ -61,7 +61,7 @@ fn allocation_note(moment: Moment, alive: LiveObject) -> String {
             "before the trace began".into()
         }
         0 if track.is_restated(alive.born) => "in a part that was not kept in detail".into(),
-        0 if !track.info.covers.has_time() => String::new(),
+        0 if !track.info.has_real_times() => String::new(),
         0 => format!("{} ago", format_duration(moment.age(alive))),
         _ => format!("at step {}", track.steps_before(alive.born)),
     };

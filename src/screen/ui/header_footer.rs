@@ -40,11 +40,14 @@ fn badge(app: &App) -> Option<StyledText> {
     let real = |word: &str| styled(TextStyle::Badge(true), format!(" {word} "));
     let caution = |word: &str| styled(TextStyle::Badge(false), format!(" {word} "));
     let info = app.track().map(|track| &track.info);
+    let state = if app.debugger.stop().is_some() { "STOPPED" } else { "RUNNING" };
+    let state = app.debugger.recent_stop().map(|_| state);
     if let Some(info) = info.filter(|info| info.provenance == Provenance::Simulated) {
-        return Some(caution(if info.unmeasured { "SIMULATED, UNMEASURED" } else { "SIMULATED" }));
+        let more = state.or(info.unmeasured.then_some("UNMEASURED"));
+        return Some(caution(&more.map_or("SIMULATED".into(), |it| format!("SIMULATED, {it}"))));
     }
-    if app.debugger.recent_stop().is_some() {
-        return Some(caution(if app.debugger.stop().is_some() { "STOPPED" } else { "RUNNING" }));
+    if let Some(state) = state {
+        return Some(caution(state));
     }
     if app.is_nvml_stale {
         return Some(caution("NVML NOT ANSWERING"));

@@ -49,7 +49,8 @@ struct TreeColumns {
 
 impl TreeColumns {
     fn new(app: &App, tree: &TreeState, shown: &[&TreeRow], width: usize) -> Self {
-        let has_age = width >= WIDTH_FOR_AGE && !is_between_tracks(app) && app.covers().has_time();
+        let has_times = app.track().is_some_and(|track| track.info.has_real_times());
+        let has_age = width >= WIDTH_FOR_AGE && !is_between_tracks(app) && has_times;
         let figures = 2 + SIZE_WIDTH + COUNT_WIDTH + if has_age { AGE_WIDTH } else { 0 };
         let room = width.saturating_sub(figures);
         let longest = shown.iter().map(|row| indent(row) + 2 + row.label.width()).max();

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{ProgramStop, StopReason, VariableList};
-use gpumem_driver::observe::NvmlThread;
 use gpumem_protocol::debug::{Answer, LOCK_FILE, Pause, PauseKind, PythonAccess, StopFilter};
 
 use self::goal::{Goal, PauseVerdict};
+use super::gpu_monitor::GpuMonitor;
 use super::process::TracedProcess;
 use super::sink::Sink;
 
@@ -198,14 +198,14 @@ impl LiveDebugger {
         &mut self,
         process: &mut TracedProcess,
         pause: Pause,
-        nvml: &mut NvmlThread,
+        monitor: &mut GpuMonitor,
         sink: &mut Sink,
     ) -> Option<ProgramStop> {
         self.last_activity = Some(Instant::now());
         if self.awaits_names(process) {
             return None;
         }
-        let is_whole = process.catch_up_with(pause, nvml, sink)?;
+        let is_whole = process.catch_up_with(pause, monitor, sink)?;
         let track = process.current_track(sink);
         let stop = |position, reason| ProgramStop {
             track,
@@ -244,7 +244,12 @@ impl LiveDebugger {
         None
     }
 
-    fn update_stop(&mut self, processes: &mut Processes, nvml: &mut NvmlThread, sink: &mut Sink) {
+    fn update_stop(
+        &mut self,
+        processes: &mut Processes,
+        monitor: &mut GpuMonitor,
+        sink: &mut Sink,
+    ) {
         let DebugState::Stopped { pid, stop, asked } = &mut self.state else { return };
         let before = stop.clone();
         (stop.waiting, stop.processes) = (0, 0);
@@ -257,7 +262,7 @@ impl LiveDebugger {
             // The stopped process has been killed, and the others must not wait for it.
             return self.handle(DebugRequest::Release, processes, sink);
         };
-        process.read_ring(nvml, sink);
+        process.read_ring(monitor, sink);
         if let Some(variables) = process.take_variables(self.serial, sink) {
             stop.variables = Some(variables);
         } else if asked.is_some_and(|it| it.elapsed() > VARIABLES_TIMEOUT) {
@@ -270,7 +275,7 @@ impl LiveDebugger {
     }
 
     /// Deals with the pauses that there are.
-    pub fn poll(&mut self, processes: &mut Processes, nvml: &mut NvmlThread, sink: &mut Sink) {
+    pub fn poll(&mut self, processes: &mut Processes, monitor: &mut GpuMonitor, sink: &mut Sink) {
         let is_followed = |track| {
             processes.values().any(|it| !it.has_ended() && it.tracks().any(|own| own == track))
         };
@@ -285,7 +290,7 @@ impl LiveDebugger {
         if self.stop().is_none() {
             found = processes.iter_mut().find_map(|(&pid, process)| {
                 let pause = process.ring()?.debug().pause()?;
-                Some((pid, self.judge(process, pause, nvml, sink)?))
+                Some((pid, self.judge(process, pause, monitor, sink)?))
             });
         }
         if let Some((pid, stop)) = found {
@@ -296,6 +301,6 @@ impl LiveDebugger {
             self.enter(DebugState::Stopped { pid, stop, asked: None }, processes, sink);
             self.has_news = true;
         }
-        self.update_stop(processes, nvml, sink);
+        self.update_stop(processes, monitor, sink);
     }
 }

@@ -1,6 +1,7 @@
 //! Finds CUPTI and subscribes. Callback ids are looked up by name, so no version's numbers are
 //! built in.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
@@ -8,6 +9,7 @@ use std::sync::{Once, OnceLock};
 use gpumem_protocol::environment::{CUPTI_NAMES, CUPTI_OFF, CUPTI_VARIABLE};
 use gpumem_protocol::functions;
 use gpumem_protocol::record::op;
+use gpumem_protocol::simulated::NODE_VARIABLE;
 
 use super::callback::{
     CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RESOURCE,
@@ -73,6 +75,10 @@ fn packages_folder(line: &str) -> Option<&str> {
 /// Lists paths with their flags for `dlopen`: a copy that is loaded already, then the wheels beside
 /// the program's own libraries, then what the supervisor found, then the library path.
 fn candidates(found: &str) -> Vec<(String, c_int)> {
+    // NVIDIA's own CUPTI cannot work on the simulated driver.
+    if std::env::var_os(NODE_VARIABLE).is_some() {
+        return vec![(found.to_owned(), RTLD_LAZY)];
+    }
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     let mut folders: Vec<_> = maps.lines().filter_map(packages_folder).collect();
@@ -189,7 +195,9 @@ unsafe fn trap_other_subscribers(ours: *mut c_void) {
         let functions = [ours].into_iter().chain(others).flat_map(|library| {
             [c"cuptiSubscribe", c"cuptiSubscribe_v2"].map(|name| find_symbol(library, name))
         });
-        let traps = functions.filter_map(|function| EntryTrap::at(function?));
+        // In a dry run, two libraries give the same function.
+        let functions: BTreeSet<usize> = functions.flatten().collect();
+        let traps = functions.into_iter().filter_map(|function| EntryTrap::at(function));
         for ((place, handler), trap) in TRAPS.iter().zip(HANDLERS).zip(traps) {
             place.get_or_init(|| trap).set(handler as usize);
         }

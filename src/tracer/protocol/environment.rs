@@ -16,3 +16,5 @@ pub const SITE_VARIABLE: &str = "GPUMEM_TRACE_SITE";
 pub const LIBRARY_VARIABLE: &str = "GPUMEM_TRACE_SHELL";
 pub const LD_PRELOAD: &str = "LD_PRELOAD";
 pub const PYTHONPATH: &str = "PYTHONPATH";
+/// The file name of all the hook's code starts with this.
+pub const OWN_CODE: &str = "<gpumem_hook/";

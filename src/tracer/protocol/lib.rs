@@ -8,7 +8,9 @@
 pub mod debug;
 pub mod environment;
 pub mod functions;
+pub mod guard;
 pub mod launcher;
 pub mod record;
 pub mod ring;
+pub mod simulated;
 pub mod uses;

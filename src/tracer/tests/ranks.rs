@@ -32,7 +32,8 @@ impl Launcher {
         tell(&mut shell, "echo ready");
         let mut host = HostMonitor::default();
         let mut sink = Sink::default();
-        let process = TracedProcess::new(shell.id(), &std::env::temp_dir(), &mut host, &mut sink);
+        let process =
+            TracedProcess::new(shell.id(), &std::env::temp_dir(), None, &mut host, &mut sink);
         Self { shell, process, host, sink }
     }
 

@@ -19,11 +19,10 @@ use gpumem_protocol::ring::HaltAt;
 
 use self::terminator::{QUIET_TIMEOUT, SHORT_QUIET_TIMEOUT, STEP, TerminationStep, Terminator};
 use self::tree::ProcessTree;
-use super::environment;
+use super::dry_run::DryRunOptions;
 use super::environment::TracedParts;
-use super::folder::RunFolder;
 use super::helper_process::HelperProcess;
-use super::program::command_for;
+use super::setup::RunSetup;
 use super::signals::{BlockedSignals, InheritedSignals, PendingSignals};
 use super::supervisor::Supervisor;
 use super::tracer::{LONGEST_INTERVAL, PAUSE};
@@ -86,13 +85,17 @@ impl Trial {
     pub fn start(
         words: &[OsString],
         settings: Option<(&str, &str)>,
+        dry_run: Option<&DryRunOptions>,
         log: File,
     ) -> io::Result<Self> {
-        let folder = RunFolder::new()?;
-        let path = folder.path().to_owned();
+        let setup = RunSetup::new(dry_run)?;
+        let path = match setup.folder {
+            Ok(ref folder) => folder.path().to_owned(),
+            Err(problem) => return Err(problem),
+        };
         File::create(path.join(IS_MEASURING))?;
         let parts = TracedParts { with_cupti: true, with_uses: false, with_python: true };
-        let mut command = command_for(words, environment::changes(&folder, words, parts))?;
+        let mut command = setup.command(words, parts)?;
         command.envs(settings).process_group(0);
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let inherited = InheritedSignals::block(BlockedSignals::Fatal)?;
@@ -103,7 +106,7 @@ impl Trial {
         watchdog.arg(program.id().to_string()).process_group(0);
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
-        let supervisor = Supervisor::new(Ok(folder), program.id(), LONGEST_INTERVAL, None);
+        let supervisor = Supervisor::new(setup, program.id(), LONGEST_INTERVAL, None);
         Ok(Self { program, watchdog, supervisor, folder: path, signals, inherited, end: None })
     }
 

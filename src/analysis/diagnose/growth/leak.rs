@@ -130,7 +130,10 @@ impl Leak<'_> {
         let period = track.time_at(main.events().end + 1) - track.time_at(main.rounds[1] + 1);
         let each = period.div_f64(self.iterations().saturating_sub(1).max(1) as f64);
         let time = Duration::try_from_secs_f64(each.as_secs_f64() * iterations as f64).ok();
-        Some((iterations, time.filter(|_| each >= SHORTEST_ITERATION)))
+        Some((
+            iterations,
+            time.filter(|_| each >= SHORTEST_ITERATION && track.info.has_real_times()),
+        ))
     }
 
     /// Returns what the heap scan found to be holding the oldest block that it knew, and whether

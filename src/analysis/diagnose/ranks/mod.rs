@@ -47,7 +47,8 @@ pub fn is_job(history: &History) -> bool {
 fn wall_clock_period(track: &Track) -> Option<Range<Time>> {
     // What was there before a snapshot's history began has no time.
     let start = track.time_at(track.position_at(EARLIEST_TIME_OF_DAY) + 1);
-    (start >= EARLIEST_TIME_OF_DAY).then(|| start..track.time_at(track.end()))
+    (start >= EARLIEST_TIME_OF_DAY && track.info.has_real_times())
+        .then(|| start..track.time_at(track.end()))
 }
 
 /// Returns the period from the first event of any rank to the last.

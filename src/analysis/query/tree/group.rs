@@ -129,7 +129,7 @@ pub fn path_groups<'a>(
         same.map_or(Bytes::ZERO, |same| options.grouping.charge(same.object))
     };
     let track = now.moment.track;
-    let has_clock = track.info.covers.has_time();
+    let has_clock = track.info.has_real_times();
     let at_cursor = |alive: LiveObject, charge: Bytes| {
         let before = mark.map_or(Bytes::ZERO, |mark| charge_in(mark, now, alive));
         let id = TreeBlockId { track: now.track, born: alive.born };

@@ -116,7 +116,7 @@ pub fn trace(
     if own_pane.is_some() || arguments.plain || !flags.is_wanted() || !io::stdin().is_terminal() {
         return supervise::run(arguments, client, own_pane, output);
     }
-    let settings = flags.settings(arguments.sim.as_deref())?;
+    let settings = flags.settings(arguments.trace.sim.as_deref())?;
     let pane = pane();
     let mut supervisor = spawn_supervisor(pane)?;
     let mut reading = BufReader::new(supervisor.stdout.take().context(NO_PIPE)?);

@@ -11,11 +11,11 @@ use gpumem_core::model::{ProgramStop, Record};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
 use gpumem_tracer::{
-    BlockedSignals, InheritedSignals, SourceRecording, TerminalSize, TraceOptions, TraceOutput,
-    TracedParts, Tracer, end_like,
+    BlockedSignals, DryRunOptions, InheritedSignals, SourceRecording, TerminalSize, TraceOptions,
+    TraceOutput, TracedParts, Tracer, end_like,
 };
 
-use crate::cli::args::RunArgs;
+use crate::cli::args::{RunArgs, TraceFlags};
 use crate::cli::debug::{Batch, DebugClient};
 use crate::cli::flags::PrintFlags;
 use crate::cli::output::{Output, Tone};
@@ -106,6 +106,8 @@ pub fn run(
     terminal_size: Option<TerminalSize>,
     output: &mut Output,
 ) -> Result<ExitCode> {
+    let TraceFlags { dry, ref sim, iterations, .. } = arguments.trace;
+    let dry_run = dry.profile(sim.as_deref())?;
     let inherited = InheritedSignals::block(BlockedSignals::All)?;
     let mut recorder = arguments.live.recorder()?;
     let options = TraceOptions {
@@ -124,6 +126,7 @@ pub fn run(
             false if arguments.trace.no_use_tracking => SourceRecording::Nothing,
             _ => SourceRecording::Checksums,
         },
+        dry_run: dry_run.map(|profile| DryRunOptions { profile, devices: dry.devices, iterations }),
     };
     let tracer = match Tracer::start(&options, inherited) {
         Ok(tracer) => tracer,

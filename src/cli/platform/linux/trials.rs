@@ -14,7 +14,7 @@ use gpumem_analysis::query::figures;
 use gpumem_core::model::{ProcessExit, Record, XlaSettings, text};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
-use gpumem_tracer::{Trial, TrialEnd, TrialObserver};
+use gpumem_tracer::{DryRunOptions, Trial, TrialEnd, TrialObserver};
 use itertools::Itertools;
 
 use crate::cli::args::FitArgs;
@@ -108,6 +108,7 @@ impl TrialObserver for TrialMonitor {
 /// Runs the user's program under the tracer, once for each size that `fit` asks for.
 struct TrialRunner<'a> {
     arguments: &'a FitArgs,
+    dry_run: Option<DryRunOptions>,
     done: Vec<u64>,
 }
 
@@ -120,7 +121,11 @@ pub fn fit_runner(arguments: &FitArgs) -> Result<Box<dyn ProgramRunner + '_>> {
     if arguments.recording.record.as_ref().is_some_and(|it| !it.as_os_str().contains(PLACEHOLDER)) {
         return Err(bad_input("--record: each run needs a name of its own, as in run-{}.rec"));
     }
-    Ok(Box::new(TrialRunner { arguments, done: Vec::new() }))
+    let (profile, devices) =
+        (arguments.dry.profile(arguments.sandbox.sim.as_deref())?, arguments.dry.devices);
+    // The trial ends each run itself.
+    let dry_run = profile.map(|profile| DryRunOptions { profile, devices, iterations: 0 });
+    Ok(Box::new(TrialRunner { arguments, dry_run, done: Vec::new() }))
 }
 
 impl TrialRunner<'_> {
@@ -164,10 +169,11 @@ impl ProgramRunner for TrialRunner<'_> {
             problem: None,
             awaited: None,
         };
-        let trial = Trial::start(&words, settings, log.try_clone()?).map_err(|error| {
-            monitor.recorder.discard();
-            bad_input(format!("{}: {error}", words[0].display()))
-        })?;
+        let trial = Trial::start(&words, settings, self.dry_run.as_ref(), log.try_clone()?)
+            .map_err(|error| {
+                monitor.recorder.discard();
+                bad_input(format!("{}: {error}", words[0].display()))
+            })?;
         let command = words.iter().map(|word| word.display()).join(" ");
         let _ = writeln!(io::stderr(), "size {size}: running {}", text::clean(&command));
         let (end, history) = trial.follow(&mut monitor)?;

@@ -14,6 +14,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -95,26 +96,33 @@ def hold_if_fatal(error: BaseException, channel: Channel) -> None:
         time.sleep(SECONDS_BETWEEN_CHECKS)
 
 
-def count_steps(torch: Any, channel: Channel) -> None:
+class StepCounter:
+    """Counts the steps of each live optimizer, and passes all the counts on after each step."""
+
+    def __init__(self, torch: Any, report: Callable[[list[int]], None]) -> None:
+        self.steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        make = torch.optim.Optimizer.__init__
+
+        def after_step(optimizer: Any, *_arguments: object) -> None:
+            self.steps[optimizer] = self.steps.get(optimizer, 0) + 1
+            report(list(self.steps.values()))
+
+        @wraps(make)
+        def make_and_count(optimizer: Any, *arguments: object, **named: object) -> None:
+            make(optimizer, *arguments, **named)
+            # A subclass may have no hash, and an old PyTorch no hooks.
+            with suppress(TypeError, AttributeError):
+                self.steps[optimizer] = 0
+                optimizer.register_step_post_hook(torch.compiler.disable(after_step))
+
+        torch.optim.Optimizer.__init__ = make_and_count
+
+
+def mark_awaited(channel: Channel, steps: list[int]) -> None:
     """With several optimizers, one may step far more seldom than the others."""
-    steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
     marker = Path(channel.folder, AWAITS_OPTIMIZER)
-    make = torch.optim.Optimizer.__init__
-
-    def after_step(optimizer: Any, *_arguments: object) -> None:
-        steps[optimizer] = steps.get(optimizer, 0) + 1
-        with suppress(OSError):
-            if len(steps) > 1 and min(steps.values()) < STEPS_AWAITED:
-                marker.touch()
-            else:
-                marker.unlink()
-
-    @wraps(make)
-    def make_and_count(optimizer: Any, *arguments: object, **named: object) -> None:
-        make(optimizer, *arguments, **named)
-        # A subclass may have no hash, and an old PyTorch no hooks.
-        with suppress(TypeError, AttributeError):
-            steps[optimizer] = 0
-            optimizer.register_step_post_hook(torch.compiler.disable(after_step))
-
-    torch.optim.Optimizer.__init__ = make_and_count
+    with suppress(OSError):
+        if len(steps) > 1 and min(steps) < STEPS_AWAITED:
+            marker.touch()
+        else:
+            marker.unlink()

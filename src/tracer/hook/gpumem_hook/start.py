@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 from importlib import import_module
 
 from . import collector, errors, frames, imports
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # This maps a framework's module to the hook's module whose `install` hooks it.
 HOOK_MODULES = {"torch": "torch_hook", "jax": "jax_hook", "cupy": "cupy_hook"}
+# In a dry run, the supervisor sets this variable to the number of iterations.
+DRY_RUN = "GPUMEM_DRY_RUN"
 # The rest of a plugin's name is its version of CUDA.
 XLA_PLUGIN = "jax_plugins.xla_cuda"
 
@@ -68,5 +71,7 @@ def install(folder: str) -> None:
     if channel.has_api:
         frames.let_library_read(channel)
         channel.generations = collector.generations(channel)
+    if DRY_RUN in os.environ:
+        import_module(".dry_run", __package__).install(channel, int(os.environ[DRY_RUN]))
     imports.watch(frameworks.action_for)
     channel.call("hook_loaded")

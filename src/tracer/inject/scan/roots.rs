@@ -3,14 +3,14 @@
 
 use std::collections::HashSet;
 
+use gpumem_protocol::environment::OWN_CODE;
+
 use super::request::ScanRequest;
 use crate::cpython::{self, PyRef};
 use crate::python::{self, PyFrame};
 
 /// With this flag the code is a function's, and not a module's or a class's.
 const CO_OPTIMIZED: i64 = 1;
-/// This is the start of the file names of the hook's code.
-const OWN_CODE: &str = "<gpumem_hook/";
 /// Each text of a scope has this where a variable's name goes.
 const PLACEHOLDER: &str = "{}";
 

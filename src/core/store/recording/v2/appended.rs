@@ -76,9 +76,9 @@ pub struct NvmlNames {
 impl NvmlNames {
     pub fn of(info: &model::TrackInfo) -> Option<Self> {
         let names = Self { device_uuid: info.device_uuid.clone(), pid: info.nvml_pid };
-        // The local memory comes after these in the record, so it needs them even if they are empty.
+        // Later fields of the record need these before them, even if they are empty.
         let is_needed = names.device_uuid.is_some() || names.pid.is_some();
-        (is_needed || info.local_memory.is_some()).then_some(names)
+        (is_needed || info.local_memory.is_some() || info.dry_run.is_some()).then_some(names)
     }
 
     pub fn add_to(self, info: &mut model::TrackInfo) {
@@ -157,6 +157,15 @@ stored_struct! {
         per_thread: u64,
         threads: u64,
         origin: u32,
+    }
+}
+
+stored_struct! {
+    /// The on-disk form of a dry run's notes. It is appended to the `TrackInfo` record, after a
+    /// local memory that has no threads if there was none.
+    struct DryRunNotes {
+        doubts: Vec<String>,
+        held_back: Vec<String>,
     }
 }
 

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::appended::{
-    HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
-    SampleExtension, XlaTemporary,
+    DryRunNotes, HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances,
+    ProcessIdentities, Queued, SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange};
@@ -68,7 +68,12 @@ impl<'a> BodyReader<'a> {
         if let Some(names) = self.take::<NvmlNames>() {
             names.add_to(&mut info);
         }
-        info.local_memory = self.read::<LocalMemory, _>();
+        info.local_memory =
+            self.read::<LocalMemory, model::LocalMemory>().filter(|it| it.threads > 0);
+        info.dry_run = self.read::<DryRunNotes, _>();
+        if let Some(model::DryRunNotes { doubts, held_back }) = &mut info.dry_run {
+            doubts.iter_mut().chain(held_back).for_each(|it| *it = text::clean(it).into());
+        }
         if let Some(local) = &mut info.local_memory {
             local.kernel = text::clean(&local.kernel).into();
         }

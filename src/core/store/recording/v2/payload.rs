@@ -5,8 +5,8 @@ use std::io;
 use serde::Serialize;
 
 use super::appended::{
-    HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances, ProcessIdentities, Queued,
-    SampleExtension, XlaTemporary,
+    DryRunNotes, HolderAndUse, LocalMemory, LogContext, NvmlNames, OomCircumstances,
+    ProcessIdentities, Queued, SampleExtension, XlaTemporary,
 };
 use super::details::{Oom, Pool, Step, Transfer};
 use super::figures::{GpuInventory, Sample, TotalsRange, TrackCounters};
@@ -73,6 +73,11 @@ impl Payload {
         match entry {
             RecordEntry::Event(event) => self.put_event(event.time, &event.change),
             RecordEntry::Info(info) => match NvmlNames::of(info) {
+                Some(names) if let Some(dry_run) = &info.dry_run => {
+                    let local = LocalMemory::of(&info.local_memory.clone().unwrap_or_default());
+                    let appended = (names, local, DryRunNotes::of(dry_run));
+                    self.put(Tag::Info, (TrackInfo::of(info), appended))
+                }
                 Some(names) => {
                     let local = info.local_memory.as_ref().map(LocalMemory::of);
                     self.put_with(Tag::Info, (TrackInfo::of(info), names), local)

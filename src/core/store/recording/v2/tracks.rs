@@ -26,7 +26,7 @@ stored_struct! {
         notes: Vec<String>,
         ended: Option<ProcessEnd>,
     }
-    without { nvml_pid, device_uuid, local_memory }
+    without { nvml_pid, device_uuid, local_memory, dry_run }
 }
 
 stored_struct! {

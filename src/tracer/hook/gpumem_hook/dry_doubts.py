@@ -1,0 +1,173 @@
+"""Finds the lines at which a dry run's made-up values decide a shape or a branch.
+
+Most values that a program reads back are only printed. So the source around each read is searched
+for a condition or a size that the value reaches, through assignments and returns.
+"""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import linecache
+import os
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+from . import errors
+from .channel import Channel
+from .frames import program_frames
+
+MOST_DOUBTS = 3
+# Calls with these names read a tensor's values.
+READERS = ("item", "tolist", "numpy", "cpu", "to", "int", "float", "bool", "equal", "allclose")
+# Calls with these names take sizes.
+SIZE_TAKERS = (
+    *("range", "arange", "zeros", "ones", "empty", "full", "rand", "randn", "view", "reshape"),
+    *("expand", "repeat", "split", "narrow", "topk", "pad", "new_zeros", "new_empty", "new_ones"),
+)
+# Calls with these names leave the memory as it is, so a branch to them does not matter.
+REPORTERS = ("print", "warn", "warning", "warning_once", "info", "debug", "error", "write")
+# PyTorch's functions with these names read values only to show them.
+PRINTERS = ("__repr__", "__format__")
+PACKAGES = "-packages" + os.sep
+BRANCH = "a branch depends on a computed value"
+SIZE = "a size depends on a computed value"
+RETURNED = "returned"
+
+
+def name_of(node: ast.AST) -> str | None:
+    """Returns the name of a variable or an attribute, or of the function in a call."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+@lru_cache(maxsize=64)
+def parsed(file: str) -> ast.AST:
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def own_parts(statement: ast.stmt) -> Iterator[ast.AST]:
+    """Yields a statement's expressions, without those of the statements inside it."""
+    for part in ast.iter_child_nodes(statement):
+        if isinstance(part, ast.expr):
+            yield from ast.walk(part)
+
+
+def only_reports(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return all(map(only_reports, statement.body + statement.orelse))
+    is_call = isinstance(statement, ast.Expr) and name_of(statement.value) in REPORTERS
+    return is_call or isinstance(statement, (ast.Raise, ast.Assert))
+
+
+def effect_of(statement: ast.stmt, has_value: Callable[[Any], bool], is_size: bool) -> str | None:
+    """Says what a statement does with a value. `has_value` tells the expressions that contain it."""
+    if only_reports(statement):
+        return None
+    if isinstance(statement, (ast.If, ast.While)) and has_value(statement.test):
+        return BRANCH
+    for part in own_parts(statement) if is_size else ():
+        takes_size = isinstance(part, ast.Call) and name_of(part) in SIZE_TAKERS
+        if any(map(has_value, vars(part)["args"] if takes_size else [])):
+            return SIZE
+        if isinstance(part, ast.Slice) and has_value(part):
+            return SIZE
+    return RETURNED if isinstance(statement, ast.Return) and has_value(statement.value) else None
+
+
+@lru_cache(maxsize=4096)
+def follow_value(file: str, line: int, is_size: bool, callee: str | None) -> tuple[str | None, int]:
+    """Returns what becomes of the value that a line reads or gets from `callee`, and on which line."""
+    statements = [it for it in ast.walk(parsed(file)) if isinstance(it, ast.stmt)]
+    around = [it for it in statements if it.lineno <= line <= (it.end_lineno or 0)]
+    if not around:
+        return None, line
+    functions = [it for it in around if isinstance(it, (ast.FunctionDef, ast.AsyncFunctionDef))]
+    if functions:
+        statements = [it for it in ast.walk(functions[-1]) if isinstance(it, ast.stmt)]
+    first = around[-1]
+    sources = [callee] if callee else READERS
+    calls = [it for it in own_parts(first) if isinstance(it, ast.Call) and name_of(it) in sources]
+    if not calls and not callee and is_size and not only_reports(first):
+        # PyTorch has turned a tensor into a number by itself, as in `x[:n]`.
+        return BRANCH if isinstance(first, (ast.If, ast.While)) else SIZE, line
+    reads = calls or list(own_parts(first))
+    names: set[str | None] = set()
+
+    def has_value(node: ast.AST | None) -> bool:
+        parts = ast.walk(node) if node else ()
+        return any(it in reads or (isinstance(it, ast.Name) and it.id in names) for it in parts)
+
+    outcome: tuple[str | None, int] = None, line
+    # A loop can bring the value back to an earlier line.
+    for statement in sorted(statements, key=lambda it: (it.lineno < first.lineno, it.lineno)):
+        effect = effect_of(statement, has_value, is_size)
+        if effect in (BRANCH, SIZE):
+            return effect, statement.lineno
+        outcome = (effect, line) if effect else outcome
+        if isinstance(statement, (ast.Assign, ast.AugAssign, ast.AnnAssign)):
+            targets = vars(statement).get("targets") or [vars(statement)["target"]]
+            stored = [it for target in targets for it in getattr(target, "elts", [target])]
+            if has_value(statement.value):
+                names.update(it.id for it in stored if isinstance(it, ast.Name))
+    return outcome
+
+
+def place_of(frames: list[FrameType], line: int) -> str:
+    """Names the user's innermost line, and the line in a library if the innermost frame is there."""
+
+    def at(frame: FrameType) -> str:
+        number = line if frame is frames[0] else frame.f_lineno
+        return f"{os.path.basename(frame.f_code.co_filename)}:{number}"
+
+    def is_users(frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        return PACKAGES not in file and not file.startswith(("<", os.path.dirname(os.__file__)))
+
+    own = next(filter(is_users, frames), frames[0])
+    return at(own) if own is frames[0] else f"{at(own)} (in {at(frames[0])})"
+
+
+class Doubts:
+    """Tells the report where a dry run may have gone another way than a real run would."""
+
+    def __init__(self, torch: Any, channel: Channel) -> None:
+        self.torch = torch
+        self.channel = channel
+        self.places: set[str] = set()
+        self.last_read = ""
+        atexit.register(self.explain_failure)
+
+    def add(self, reason: str, frames: list[FrameType] | None = None, line: int = 0) -> None:
+        frames = frames or program_frames()
+        place = place_of(frames, line or frames[0].f_lineno) if frames else "the backward pass"
+        if place not in self.places and len(self.places) < MOST_DOUBTS:
+            self.places.add(place)
+            self.channel.send("doubt", f"From {place} on, the prediction is doubtful: {reason}.")
+
+    def note_read(self, dtype: Any) -> None:
+        """Follows a made-up value that the program has just read."""
+        frames = program_frames()
+        if not frames or any(frame.f_code.co_name in PRINTERS for frame in frames):
+            return
+        self.last_read = place_of(frames, frames[0].f_lineno)
+        is_size = not dtype.is_floating_point and dtype != self.torch.bool
+        callee = None
+        for depth, frame in enumerate(frames):
+            effect, line = follow_value(frame.f_code.co_filename, frame.f_lineno, is_size, callee)
+            if effect != RETURNED:
+                if effect:
+                    self.add(effect, frames[depth:], line)
+                return
+            callee = frame.f_code.co_name
+
+    def explain_failure(self) -> None:
+        error = errors.uncaught()
+        if self.last_read and isinstance(error, Exception) and not errors.may_be_oom(error):
+            cause = f"The program read a made-up value at {self.last_read}"
+            self.channel.send("doubt", f"{cause}, which may be why it failed.")
