@@ -1,4 +1,4 @@
-"""Runs the PyTorch that install.py has put in PYTORCH_FOLDER, on the stand-in driver."""
+"""The tests' base classes, which run the PyTorch of the virtual environment in PYTORCH_FOLDER."""
 
 import os
 import subprocess
@@ -8,28 +8,22 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PROGRAM = os.environ.get("GPUMEM_PROGRAM", HERE.parent.parent / "target/debug/gpumem-tui")
-FOLDER = Path(os.environ["PYTORCH_FOLDER"])
+FOLDER = Path(os.environ["PYTORCH_FOLDER"]).absolute()
+PYTHON = str(FOLDER / "bin/python")
 MIB = 2**20
-(INSTALLED,) = FOLDER.glob("site-packages/torch-*.dist-info")
+(INSTALLED,) = FOLDER.glob("**/site-packages/torch-*.dist-info")
 VERSION = tuple(map(int, INSTALLED.name.removeprefix("torch-").split(".")[:2]))
 HAS_TRACKER = VERSION >= (2, 2)
 
 
-class OnStandins(unittest.TestCase):
+class WithPyTorch(unittest.TestCase):
+    """Runs commands as in the activated environment, with nothing in the driver's place."""
+
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
         self.scratch = Path(scratch.name)
-        (cupti,) = FOLDER.glob("lib/libcupti.so*")
-        self.environment = {
-            **os.environ,
-            "PYTHONPATH": str(FOLDER / "site-packages"),
-            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
-            "GPUMEM_CUPTI": str(cupti),
-            "CUDA_VISIBLE_DEVICES": "0",
-            "STANDIN_STATE": str(self.scratch / "state"),
-            "STANDIN_MIB": "8192",
-        }
+        self.environment = {**os.environ, "PATH": f"{FOLDER / 'bin'}:{os.environ['PATH']}"}
 
     def run_command(self, *command, code=0):
         done = subprocess.run(
@@ -37,3 +31,17 @@ class OnStandins(unittest.TestCase):
         )
         self.assertEqual(done.returncode, code, done.stderr)
         return done
+
+
+class OnStandins(WithPyTorch):
+    def setUp(self):
+        super().setUp()
+        (cupti,) = FOLDER.glob("lib/libcupti.so*")
+        self.environment |= {
+            "PYTHONPATH": str(FOLDER / "site-packages"),
+            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
+            "GPUMEM_CUPTI": str(cupti),
+            "CUDA_VISIBLE_DEVICES": "0",
+            "STANDIN_STATE": str(self.scratch / "state"),
+            "STANDIN_MIB": "8192",
+        }
