@@ -5,8 +5,8 @@ use std::env;
 use std::process::{Child, Command};
 
 /// Each library's folder and panic strategy. The shell's library has no std to unwind with.
-const LIBRARIES: [(&str, &str); 3] =
-    [("inject", "unwind"), ("shell", "abort"), ("simulated", "abort")];
+const LIBRARIES: [(&str, &str); 4] =
+    [("guard", "abort"), ("inject", "unwind"), ("shell", "abort"), ("simulated", "abort")];
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))

@@ -32,6 +32,7 @@ const HOOK: &[(&str, &str)] = with_texts![
     "dry_collectives.py",
     "dry_doubts.py",
     "dry_ending.py",
+    "dry_network.py",
     "dry_operations.py",
     "dry_run.py",
     "dry_values.py",
@@ -66,7 +67,7 @@ fn suits(place: &Path) -> bool {
 
 /// Returns a folder that only this user can write, and that is never removed. Children that outlive
 /// a run still load code from its paths, so no one else may be able to create those again.
-fn users_folder(place: &Path) -> io::Result<PathBuf> {
+pub fn users_folder(place: &Path) -> io::Result<PathBuf> {
     let user = nix::unistd::geteuid().as_raw();
     let path = place.join(format!(".gpumem-{user}"));
     fs::DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&path)?;

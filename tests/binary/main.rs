@@ -3,6 +3,7 @@
 
 mod backend;
 mod compare;
+mod dry_run;
 mod files;
 mod fit;
 mod flags;

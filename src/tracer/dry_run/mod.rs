@@ -1,6 +1,7 @@
 //! Sets up a dry run, in which the program gets simulated GPUs and cannot change the user's files.
 
 mod gpus;
+mod guard;
 
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
@@ -17,6 +18,7 @@ use gpumem_protocol::simulated::{
 use itertools::Itertools;
 
 pub use self::gpus::SimulatedGpus;
+use self::guard::Guard;
 use super::environment::EnvironmentChanges;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_simulated.so"));
@@ -40,6 +42,7 @@ pub struct DryRunOptions {
 pub struct DryRun {
     options: DryRunOptions,
     libraries: PathBuf,
+    guard: Guard,
     pub gpus: SimulatedGpus,
 }
 
@@ -54,7 +57,7 @@ impl DryRun {
         let GpuProfile { name, constants, .. } = &options.profile;
         let (name, count, total) = (text::clean(name).into(), options.devices, constants.total);
         let gpus = SimulatedGpus { name, count, total, accounts };
-        Ok(Self { options: options.clone(), libraries, gpus })
+        Ok(Self { options: options.clone(), libraries, guard: Guard::new(folder)?, gpus })
     }
 
     fn node(&self) -> SimulatedNode<'_> {
@@ -75,7 +78,7 @@ impl DryRun {
         if let Some(own) = env::var_os(LD_LIBRARY_PATH).filter(|own| !own.is_empty()) {
             search_path.extend([":".into(), own]);
         }
-        vec![
+        let mut changes = vec![
             (DRY_RUN_VARIABLE, Some(self.options.iterations.to_string().into())),
             (NODE_VARIABLE, Some(self.node().to_string().into())),
             (ACCOUNTS_VARIABLE, Some(self.gpus.accounts.clone().into())),
@@ -84,10 +87,14 @@ impl DryRun {
             // The user's own value selects among real GPUs.
             ("CUDA_VISIBLE_DEVICES", None),
             ("USE_PYTORCH_KERNEL_CACHE", Some("0".into())),
-        ]
+        ];
+        changes.extend(self.guard.environment());
+        changes
     }
 
-    pub fn confine(&self, _command: &mut Command) {}
+    pub fn confine(&self, command: &mut Command) {
+        self.guard.confine(command);
+    }
 
     /// Marks a track as simulated.
     pub fn describe(&self, info: &mut TrackInfo) {
@@ -98,7 +105,7 @@ impl DryRun {
 
     /// Says what has been kept from the user's files and from the network.
     pub fn held_back(&self) -> Vec<String> {
-        Vec::new()
+        self.guard.held_back()
     }
 
     /// Returns what the simulated library has noted, such as calls that it does not support.

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 from importlib import import_module
 
-from . import imports
+from . import dry_network, imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,4 +107,5 @@ def skip_kernels(kind: str, module: Any) -> None:
 
 
 def install(channel: Channel, iterations: int) -> None:
+    dry_network.install()
     imports.watch(DryRun(channel, iterations).action_for)

@@ -1,0 +1,3 @@
+//! `--dry-run` runs a program on a simulated GPU.
+
+mod guard;
