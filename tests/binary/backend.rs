@@ -7,12 +7,16 @@ use crate::support::*;
 
 const SCRIPT: [&str; 5] = ["script", "-", "--json", "--gpu", "0"];
 
-/// The stand-in driver writes the PID of the process that uses it to the file `state`.
+/// Each process that has used the stand-in driver has an account, which is named by its PID.
+fn user_of_driver(place: &Place) -> Option<u32> {
+    let account = std::fs::read_dir(place.path("accounts")).unwrap().next()?;
+    account.unwrap().file_name().to_str()?.parse().ok()
+}
+
 fn worker(place: &Place) -> u32 {
-    let pid = || place.read("state").split(' ').next().and_then(|pid| pid.parse().ok());
     let mut found = None;
     eventually("a worker", || {
-        found = pid();
+        found = user_of_driver(place);
         found.is_some()
     });
     found.unwrap()
@@ -121,7 +125,7 @@ fn no_worker_outlives_the_screen_even_inside_a_call() {
         let place = Place::with_standins().with("STANDIN_HANG", "1");
         let mut screen = place.terminal(&[]);
         screen.shows("LIVE");
-        assert_eq!(place.read("state"), "", "no context before the first command");
+        assert_eq!(user_of_driver(&place), None, "no context before the first command");
         screen.press("a\r").shows("2 context");
         let worker = worker(&place);
         signal(screen.pid(), ending);
@@ -168,8 +172,9 @@ fn watch_maps_a_process_and_notices_its_end() {
         )
         .spawn()
         .unwrap();
-    eventually("its allocation", || place.read("state").ends_with(&format!(" {}\n", 1524 * MIB)));
     let pid = worker(&place);
+    let account = || std::fs::read(place.path(&format!("accounts/{pid}"))).unwrap();
+    eventually("its allocation", || account().starts_with(&(1524 * MIB).to_le_bytes()));
     let process = &place.run(&["watch", &pid.to_string(), "--once", "--json"]).last()["process"];
     assert_eq!(process["device"], 1524 * MIB);
     assert!(
@@ -194,6 +199,6 @@ fn doctor_gives_advice_for_each_problem() {
     assert!(checks.iter().all(|check| check["ok"] == true || check["advice"].is_string()));
     assert_eq!(
         Place::with_standins().run(&["doctor", "--json"]).rows()[0]["found"],
-        "CUDA 13.0, Stand-in GPU"
+        "CUDA 13.9, Stand-in GPU"
     );
 }

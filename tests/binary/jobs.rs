@@ -127,7 +127,7 @@ fn following_finds_new_ranks_and_a_job_that_has_started_again() {
 #[test]
 fn a_capped_recording_has_the_whole_runs_figures_and_its_peak() {
     // Telling NVML's stand-in of each block would take a write to the disk.
-    let place = Place::with_standins().with("STANDIN_STATE", "");
+    let place = Place::with_standins().with("STANDIN_ACCOUNTS", "/nowhere");
     let source = format!("{ROOT}/tests/programs/churn.c");
     let driver = STANDINS.join("libcuda.so.1").display().to_string();
     assert!(

@@ -97,10 +97,11 @@ impl Place {
 
     pub fn with_standins() -> Self {
         let place = Self::with_real_gpu();
-        let (state, fault, libraries) =
-            (place.path("state"), place.path("fault"), STANDINS.display().to_string());
+        let (accounts, fault, libraries) =
+            (place.path("accounts"), place.path("fault"), STANDINS.display().to_string());
+        std::fs::create_dir(&accounts).unwrap();
         let place = place
-            .with("STANDIN_STATE", &state)
+            .with("STANDIN_ACCOUNTS", &accounts)
             .with("STANDIN_FAULT", &fault)
             .with("CUDA_VISIBLE_DEVICES", "0");
         place

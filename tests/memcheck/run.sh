@@ -9,10 +9,11 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
 tests/standins/build.sh "$folder"
+mkdir "$folder/accounts"
 cc -g -O2 -o "$folder/native" tests/programs/native_case.c "$folder/libcuda.so.1"
 cc -shared -fPIC -o "$folder/slow_clock.so" tests/memcheck/slow_clock.c
 export LD_LIBRARY_PATH="$folder" GPUMEM_CUPTI="$folder/libcupti.so.13" CUDA_VISIBLE_DEVICES=0
-export STANDIN_STATE="$folder/state" PYTHONPATH="$folder/site-packages" PYTHONMALLOC=malloc
+export STANDIN_ACCOUNTS="$folder/accounts" PYTHONPATH="$folder/site-packages" PYTHONMALLOC=malloc
 
 fail() {
     cat "$folder/report" >&2
@@ -22,7 +23,6 @@ fail() {
 
 memcheck() {
     echo "memcheck: $*"
-    rm -f "$STANDIN_STATE"
     "$program" run --json -- env LD_PRELOAD="$folder/slow_clock.so" \
         valgrind --quiet --error-exitcode=99 --suppressions=tests/memcheck/python.supp "$@" \
         2>"$folder/report" || fail "the run ended with status $?"

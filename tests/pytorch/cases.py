@@ -293,7 +293,7 @@ def two_optimizers():
     """A GAN's loop. Its save allocates, and it ends by saving its final model."""
     critic, generator = Stage(), Net()
     often, seldom = (torch.optim.SGD(it.parameters(), foreach=False) for it in (critic, generator))
-    rows, saved = int(sys.argv[2]), Path(os.environ["STANDIN_STATE"] + ".saved")
+    rows, saved = int(sys.argv[2]), Path(os.environ["SAVED_MODEL"])
     for step in range(1, 25):
         critic(batch(rows)).sum().backward()
         often.step()
@@ -313,7 +313,7 @@ def capped():
     try:
         train_for_ever()
     finally:
-        Path(os.environ["STANDIN_STATE"] + ".saved").touch()
+        Path(os.environ["SAVED_MODEL"]).touch()
 
 
 class Collector(torch.utils.data.Dataset):

@@ -11,7 +11,7 @@ PROGRAM = os.environ.get("GPUMEM_PROGRAM", HERE.parent.parent / "target/debug/gp
 FOLDER = Path(os.environ["PYTORCH_FOLDER"]).absolute()
 PYTHON = str(FOLDER / "bin/python")
 MIB = 2**20
-(INSTALLED,) = FOLDER.glob("**/site-packages/torch-*.dist-info")
+(INSTALLED,) = FOLDER.glob("lib/python*/site-packages/torch-*.dist-info")
 VERSION = tuple(map(int, INSTALLED.name.removeprefix("torch-").split(".")[:2]))
 HAS_TRACKER = VERSION >= (2, 2)
 
@@ -34,14 +34,26 @@ class WithPyTorch(unittest.TestCase):
 
 
 class OnStandins(WithPyTorch):
+    """Puts PyTorch on the stand-in driver, which the tracer takes for a real one."""
+
+    @classmethod
+    def setUpClass(cls):
+        built = tempfile.TemporaryDirectory()
+        cls.addClassCleanup(built.cleanup)
+        cls.libraries = Path(built.name)
+        subprocess.run([HERE.parent / "standins/build.sh", cls.libraries], check=True)
+        # PyTorch needs all of NVIDIA's CUPTI to load, and its functions are then redirected.
+        (cls.libraries / "libcupti.so.13").unlink()
+
     def setUp(self):
         super().setUp()
-        (cupti,) = FOLDER.glob("lib/libcupti.so*")
+        (self.scratch / "accounts").mkdir()
+        self.saved = self.scratch / "saved"
         self.environment |= {
-            "PYTHONPATH": str(FOLDER / "site-packages"),
-            "LD_LIBRARY_PATH": str(FOLDER / "lib"),
-            "GPUMEM_CUPTI": str(cupti),
+            "PYTHONPATH": str(HERE / "redirect"),
+            "LD_LIBRARY_PATH": str(self.libraries),
             "CUDA_VISIBLE_DEVICES": "0",
-            "STANDIN_STATE": str(self.scratch / "state"),
+            "STANDIN_ACCOUNTS": str(self.scratch / "accounts"),
             "STANDIN_MIB": "8192",
+            "SAVED_MODEL": str(self.saved),
         }

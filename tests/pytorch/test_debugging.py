@@ -6,11 +6,10 @@ import pty
 import select
 import signal
 import subprocess
-import sys
 import time
 import unittest
 
-from standins import HAS_TRACKER, HERE, MIB, PROGRAM, OnStandins
+from standins import HAS_TRACKER, HERE, MIB, PROGRAM, PYTHON, OnStandins
 
 STEPPED = HERE / "stepped.py"
 PATIENCE = 120
@@ -33,12 +32,12 @@ def by_name(row):
 @unittest.skipUnless(HAS_TRACKER, "allocations are only read from PyTorch's history")
 class Debugging(OnStandins):
     def untraced(self, case):
-        return json.loads(self.run_command(sys.executable, STEPPED, case).stdout)
+        return json.loads(self.run_command(PYTHON, STEPPED, case).stdout)
 
     def debug(self, commands, case):
         """What the commands printed. The program has to print what it does untraced."""
         words = ["--json", "-x", commands, "--force", "--record", self.scratch / "r.rec"]
-        done = self.run_command(PROGRAM, "debug", *words, "--", sys.executable, STEPPED, case)
+        done = self.run_command(PROGRAM, "debug", *words, "--", PYTHON, STEPPED, case)
         *rows, printed = rows_of(done)
         self.assertEqual(printed, self.untraced(case))
         return rows
@@ -109,7 +108,7 @@ class Debugging(OnStandins):
         self.addCleanup(os.close, ours)
         subprocess.run(["stty", "rows", "40", "cols", "120"], stdin=theirs, check=True)
         output = self.scratch / "printed"
-        program = ["sh", "-c", f'exec "$0" "$1" threads > {output}', sys.executable, STEPPED]
+        program = ["sh", "-c", f'exec "$0" "$1" threads > {output}', PYTHON, STEPPED]
         screen = subprocess.Popen(
             [PROGRAM, "debug", "--", *program],
             env={**self.environment, "TERM": "xterm-256color"},

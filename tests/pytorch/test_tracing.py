@@ -1,11 +1,9 @@
 """Traces cases.py on a real PyTorch. See run.sh."""
 
 import json
-import sys
 import unittest
-from pathlib import Path
 
-from standins import HAS_TRACKER, HERE, MIB, PROGRAM, VERSION, OnStandins
+from standins import HAS_TRACKER, HERE, MIB, PROGRAM, PYTHON, VERSION, OnStandins
 
 CASES = HERE / "cases.py"
 
@@ -17,12 +15,12 @@ def line_of(source):
 
 class Tracing(OnStandins):
     def untraced(self, case):
-        return json.loads(self.run_command(sys.executable, CASES, case).stdout)
+        return json.loads(self.run_command(PYTHON, CASES, case).stdout)
 
     def traced(self, case, code=0, launcher=()):
         """What the program printed, and the report."""
         run = [PROGRAM, "run", "--json", "--"]
-        done = self.run_command(*run, sys.executable, *launcher, CASES, case, code=code)
+        done = self.run_command(*run, PYTHON, *launcher, CASES, case, code=code)
         return json.loads(done.stdout or "null"), json.loads(done.stderr.splitlines()[-1])
 
     def assert_figures(self, case):
@@ -166,7 +164,7 @@ class Tracing(OnStandins):
         self.assertNotIn("not traced", str(report["notes"]).lower())
 
     def fitted(self, *options, case="train_for_ever"):
-        program = [sys.executable, CASES, case, "{}"]
+        program = [PYTHON, CASES, case, "{}"]
         done = self.run_command(PROGRAM, "fit", "--json", "--verify", *options, "--", *program)
         answer = json.loads(done.stdout)
         outcomes = [(run["size"], run["fits"]) for run in answer["verified"]]
@@ -181,14 +179,13 @@ class Tracing(OnStandins):
     @unittest.skipUnless(HAS_TRACKER, "the history is read only at the end")
     def test_fit_heeds_the_programs_memory_fraction_and_lets_no_run_save(self):
         self.assertLessEqual(self.fitted(case="capped")["limit"], 2048 * MIB)
-        self.assertFalse(Path(self.environment["STANDIN_STATE"] + ".saved").exists())
+        self.assertFalse(self.saved.exists())
 
     @unittest.skipUnless(HAS_TRACKER, "the history is read only at the end")
     def test_fit_waits_for_every_optimizer_and_ends_a_short_job_between_its_saves(self):
-        program = [sys.executable, CASES, "two_optimizers"]
+        program = [PYTHON, CASES, "two_optimizers"]
         answer = json.loads(self.run_command(PROGRAM, "fit", "--json", "--", *program, "{}").stdout)
-        saved = Path(self.environment["STANDIN_STATE"] + ".saved")
-        self.assertEqual(saved.read_text(), "whole")
+        self.assertEqual(self.saved.read_text(), "whole")
         self.run_command(*program, str(answer["safe"]))
 
     @unittest.skipUnless(HAS_TRACKER, "the history is read only at the end")

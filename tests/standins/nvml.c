@@ -2,14 +2,14 @@
 // an `h`. The file STANDIN_OTHER has a second process's PID and bytes; with PID 0 it is not listed.
 // STANDIN_HOST_PIDS gives PIDs of another namespace, STANDIN_NO_SIZES leaves out each process's size,
 // and STANDIN_SLOW_GPU puts an idle GPU of 4 GiB before the one that CUDA calls 0.
-#include <signal.h>
+// The functions that are not here come from the simulated library, which this is linked to.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, TOO_SMALL = 7 };
+enum { OK = 0, NOT_SUPPORTED = 3, TOO_SMALL = 7, MOST_PROCESSES = 16 };
 static const uint64_t GIB = 1 << 30;
 static void *const MIG_INSTANCE = (void *)2;
 static void *const SLOW_GPU = (void *)3;
@@ -17,6 +17,10 @@ static void *const SLOW_GPU = (void *)3;
 // nvmlMemory_v2_t and nvmlProcessInfo_v2_t.
 struct memory { unsigned version; uint64_t total, reserved, free, used; };
 struct process { unsigned pid; uint64_t used; unsigned instance, compute; };
+
+// driver/mod.rs defines this.
+struct account { uint64_t pid, used; };
+void standin_processes(struct account accounts[MOST_PROCESSES]);
 
 static FILE *open_file_named_in(const char *variable) {
     const char *path = getenv(variable);
@@ -31,18 +35,6 @@ static int fault(void) {
     return kind;
 }
 
-// The process that last used the stand-in driver, or zeros if it has ended.
-static struct process user(void) {
-    struct process nobody = {0};
-    FILE *file = open_file_named_in("STANDIN_STATE");
-    if (!file) return nobody;
-    struct process process = {0};
-    int fields = fscanf(file, "%u %lu", &process.pid, &process.used);
-    fclose(file);
-    int is_alive = fields == 2 && kill(process.pid, 0) == 0;
-    return is_alive ? process : nobody;
-}
-
 static struct process other(void) {
     struct process process = {0};
     FILE *file = open_file_named_in("STANDIN_OTHER");
@@ -50,9 +42,6 @@ static struct process other(void) {
     if (file) fclose(file);
     return process;
 }
-
-int nvmlInit_v2(void) { return OK; }
-int nvmlShutdown(void) { return OK; }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = getenv("STANDIN_SLOW_GPU") ? 2 : 1;
@@ -119,7 +108,10 @@ int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory *memory) {
     const char *mib = getenv("STANDIN_MIB");
     memory->total = (mib ? strtoull(mib, NULL, 10) << 20 : 80 * GIB) + GIB;
     memory->reserved = GIB;
-    memory->used = user().used + other().used;
+    struct account accounts[MOST_PROCESSES];
+    standin_processes(accounts);
+    memory->used = other().used;
+    for (int index = 0; index < MOST_PROCESSES; index++) memory->used += accounts[index].used;
     if (device == SLOW_GPU) {
         memory->total = 5 * GIB;
         memory->used = 0;
@@ -132,11 +124,13 @@ int nvmlDeviceGetMemoryInfo_v2(void *device, struct memory *memory) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v2(void *device, unsigned *count, struct process *list) {
-    struct process all[] = {user(), other()};
+    struct account accounts[MOST_PROCESSES];
+    standin_processes(accounts);
     unsigned room = *count;
     *count = 0;
-    for (int index = 0; index < 2 && device != SLOW_GPU; index++) {
-        struct process process = all[index];
+    for (int index = 0; index <= MOST_PROCESSES && device != SLOW_GPU; index++) {
+        struct process process = index < MOST_PROCESSES
+            ? (struct process){accounts[index].pid, accounts[index].used} : other();
         if (!process.pid) continue;
         if (getenv("STANDIN_HOST_PIDS")) process.pid += 5000000;
         if (getenv("STANDIN_NO_SIZES")) process.used = UINT64_MAX;

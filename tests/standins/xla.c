@@ -1,10 +1,13 @@
 // A stand-in for XLA's CUDA plugin: two allocators with the symbols and the vtable of its BFC, and
 // a profiler that gives the file STANDIN_XLA_PLANS as the plans of its executables.
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "driver.h"
+typedef uint64_t word;
+enum { OK = 0 };
+#define MIB ((word)1 << 20)
 
 int cuMemAlloc_v2(word *address, word size);
 int cuMemHostAlloc(word *address, word size, unsigned flags);

@@ -51,6 +51,6 @@ fn a_launch_that_fails_for_local_memory_names_its_kernel() {
         Place::with_standins().run(&["run", "--json", "python3", LAUNCHES, "local_memory"]);
     let reason = &report_of(&outcome)["reasons"][0];
     assert_eq!(reason["kind"], "local-memory");
-    assert_eq!(reason["bytes"], 500_000_u64 * 100 * 2000);
+    assert_eq!(reason["bytes"], 500_000_u64 * 100 * 2048);
     assert!(reason["summary"].as_str().unwrap().contains("smooth"), "{reason}");
 }
