@@ -51,6 +51,12 @@ const HOOK: &[(&str, &str)] = with_texts![
     "torch_tracker.py",
     "xla_plugin.py",
 ];
+macro_rules! examples {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../assets/examples/", $name)))),*] };
+}
+/// The hook lets a traced Python run these, as in `python -m gpumem_examples.train`.
+const EXAMPLES: [(&str, &str); 3] = examples!["train.py", "generate.py", "llama-7b.json"];
+const EXAMPLES_PACKAGE: &str = "gpumem_examples";
 /// Each traced process needs 16 MiB, and the program's own use of shared memory comes first.
 const ROOM_WANTED: u64 = 256 << 20;
 const OWNER_ONLY: u32 = 0o700;
@@ -77,14 +83,19 @@ pub fn users_folder(place: &Path) -> io::Result<PathBuf> {
 }
 
 /// Creates the folder for `PYTHONPATH`. It outlasts the run, for the reason that sitecustomize.py
-/// gives, and is shared by all runs of the same version.
+/// gives, and is shared by all runs of the same version. So a recording of an example finds its
+/// source there too.
 fn site_in(users_folder: &Path) -> io::Result<PathBuf> {
-    let site =
-        users_folder.join(format!("site-{:08x}", crc32fast::hash(SITE_CUSTOMIZE.as_bytes())));
-    fs::create_dir_all(&site)?;
-    let mut file = NamedTempFile::new_in(&site)?;
-    file.write_all(SITE_CUSTOMIZE.as_bytes())?;
-    file.persist(site.join("sitecustomize.py"))?;
+    let examples = EXAMPLES.map(|(name, text)| (Path::new(EXAMPLES_PACKAGE).join(name), text));
+    let files = [&[("sitecustomize.py".into(), SITE_CUSTOMIZE)], &examples[..]].concat();
+    let texts: String = files.iter().map(|&(_, text)| text).collect();
+    let site = users_folder.join(format!("site-{:08x}", crc32fast::hash(texts.as_bytes())));
+    fs::create_dir_all(site.join(EXAMPLES_PACKAGE))?;
+    for (name, text) in files {
+        let mut file = NamedTempFile::new_in(&site)?;
+        file.write_all(text.as_bytes())?;
+        file.persist(site.join(name))?;
+    }
     Ok(site)
 }
 

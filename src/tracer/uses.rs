@@ -279,7 +279,10 @@ impl UseTracker {
     /// Follows a call that has already become events, for what the events leave out.
     pub fn note_call(&mut self, call: &Call, position: EventId) {
         if call.torch_action() == Some(TraceAction::Alloc) {
-            self.enter_operation((call.stack, if call.node == 0 { 0 } else { call.sequence + 1 }));
+            self.enter_operation((
+                call.stack,
+                if call.node == 0 { 0 } else { call.sequence.saturating_add(1) },
+            ));
             self.operation.end = position;
         }
         match call.op {

@@ -1,14 +1,12 @@
 //! Says what a report on a dry run must say first: that it is simulated, and what is in doubt.
 
-use gpumem_core::model::{DryRunNotes, DryRunReport, OomCause};
-use gpumem_core::store::History;
+use gpumem_core::model::{DryRunNotes, DryRunReport, GpuAccount, OomCause, UsageCategory};
+use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
-const MADE_UP: &str = "No kernel ran, so the values that it computed are made up.";
-
-/// Returns the notes of all the history's processes, or `None` if it is not of a dry run.
-pub fn dry_run_notes(history: &History) -> Option<DryRunNotes> {
-    let all = history.tracks.iter().filter_map(|track| track.info.dry_run.as_ref()).collect_vec();
+/// Returns the notes of all these tracks, or `None` if none is of a dry run.
+pub fn dry_run_notes<'a>(tracks: impl IntoIterator<Item = &'a Track>) -> Option<DryRunNotes> {
+    let all = tracks.into_iter().filter_map(|track| track.info.dry_run.as_ref()).collect_vec();
     let joined = |part: fn(&DryRunNotes) -> &Vec<String>| {
         all.iter().flat_map(|notes| part(notes)).unique().cloned().collect()
     };
@@ -18,26 +16,32 @@ pub fn dry_run_notes(history: &History) -> Option<DryRunNotes> {
     })
 }
 
-/// `cause` is that of the report's verdict.
-pub fn report(history: &History, cause: OomCause) -> Option<DryRunReport> {
-    let notes = dry_run_notes(history)?;
-    let peaks = history.tracks.iter().filter_map(|it| Some((it.span(it.all())?.high.used, it)));
-    let fullest = peaks.filter(|(peak, _)| !peak.is_zero()).max_by_key(|&(peak, _)| peak);
-    let gpu =
-        history.tracks.iter().find_map(|it| Some((&it.info.device_name, it.info.device_total?)));
-    let summary = match (gpu, fullest, cause) {
-        (Some((name, total)), Some((peak, _)), OomCause::None) => format!(
-            "It fits on a simulated {name}, with {peak} of {total} used at the peak. {MADE_UP}"
-        ),
-        (Some((name, _)), Some(_), OomCause::Undetermined) => {
-            format!("It failed on a simulated {name}, but not for lack of memory. {MADE_UP}")
+/// `gpu` is the account of the reported track at its OOM, or else at its peak.
+pub fn report(
+    history: &History,
+    track: &Track,
+    gpu: &GpuAccount,
+    cause: OomCause,
+) -> Option<DryRunReport> {
+    let notes = dry_run_notes(&history.tracks)?;
+    let name = &track.info.device_name;
+    let outcome = match (track.info.device_total, cause) {
+        (Some(total), OomCause::None) => {
+            let needed = gpu.taken() - gpu.size_of(UsageCategory::Idle);
+            format!(
+                "It fits on a simulated {name}. Its peak takes {needed} of {total}, with CUDA's \
+                 context and without PyTorch's cache."
+            )
         }
-        (Some((name, total)), _, cause)
-            if !matches!(cause, OomCause::None | OomCause::Undetermined) =>
-        {
-            format!("It runs out of memory on a simulated {name}, which has {total}. {MADE_UP}")
+        (Some(_), OomCause::Undetermined) => {
+            format!("It failed on a simulated {name}, and not for lack of memory.")
         }
-        _ => "The program put nothing on the simulated GPU, so there is no prediction.".into(),
+        (Some(total), _) => format!("It runs out of memory on a simulated {name}, of {total}."),
+        (None, _) => {
+            let summary = "The program did not use the simulated GPU, so there is no prediction.";
+            return Some(DryRunReport { summary: summary.into(), notes });
+        }
     };
+    let summary = format!("{outcome} No kernel ran, so its computed values and times are made up.");
     Some(DryRunReport { summary, notes })
 }

@@ -200,6 +200,7 @@ impl SizePredictor {
             estimate,
             expandable: expandable.filter(|it| Some(it.largest) > largest),
             source: Provenance::Simulated,
+            dry_run: self.dry_run.clone(),
             recorded,
             detailed,
             roles: self.by_role(detailed),

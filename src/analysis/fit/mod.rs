@@ -24,6 +24,7 @@ mod search;
 mod trimming;
 mod xla_temporaries;
 
+use gpumem_core::model::DryRunNotes;
 use gpumem_core::store::History;
 use itertools::Itertools;
 
@@ -36,6 +37,7 @@ pub use self::real_runs::{ProgramRunner, SizedRunResult, run_and_predict, verify
 use self::run::RecordedRun;
 pub use self::search::{MAX_SIZE, parse_size};
 use super::whatif::WhatIfQuestion;
+use crate::diagnose::dry_run_notes;
 
 /// Where iterations cannot be identified, runs whose lengths differ by more than this factor had
 /// different numbers of them.
@@ -57,6 +59,7 @@ pub struct SizePredictor {
     is_superlinear: bool,
     /// The warning about a run whose used memory keeps rising.
     leak: Option<String>,
+    dry_run: Option<DryRunNotes>,
 }
 
 /// Chooses the run to replay. The largest has seen most of what libraries do only at larger sizes,
@@ -86,6 +89,7 @@ impl SizePredictor {
         if let Some(size) = histories.iter().map(|(size, _)| *size).duplicates().next() {
             return Err(FitError::SameSize(size));
         }
+        let dry_run = dry_run_notes(histories.iter().flat_map(|(_, history)| &history.tracks));
         let runs = histories.into_iter().map(|(size, history)| RecordedRun::of(size, history));
         let mut runs: Vec<_> = runs.try_collect()?;
         runs.sort_by_key(|run| run.size);
@@ -129,7 +133,7 @@ impl SizePredictor {
         }
         let budget = MemoryBudget::of(reference, question)?;
         let leak = runs.iter().chain(&witnesses).find_map(leak::warning);
-        Ok(Self { runs, main, plan, budget, shape_variation, is_superlinear, leak })
+        Ok(Self { runs, main, plan, budget, shape_variation, is_superlinear, leak, dry_run })
     }
 
     /// Takes the memory budget from a run that ran out of memory, which shows the budget however

@@ -63,8 +63,9 @@ pub fn other_processes_as_owners(
 /// Returns the other processes on the track's GPU, largest first. The inventory must be the one
 /// that was current at `moment`.
 pub fn other_processes(moment: Moment, inventory: Option<&GpuInventory>) -> Vec<OtherProcess> {
-    let is_measured = moment.track.info.provenance == Provenance::Measured;
-    let listed = inventory.filter(|_| is_measured).and_then(|it| listed_by_nvml(moment, it));
+    let info = &moment.track.info;
+    let is_listed = info.provenance == Provenance::Measured || info.dry_run.is_some();
+    let listed = inventory.filter(|_| is_listed).and_then(|it| listed_by_nvml(moment, it));
     let mut processes = listed.unwrap_or_else(|| started_by_sandbox(moment));
     processes.sort_by_key(|other| Reverse(other.size));
     processes

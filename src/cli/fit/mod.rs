@@ -74,7 +74,8 @@ fn from_program(arguments: &FitArgs, question: &WhatIfQuestion) -> Result<FitRes
 }
 
 pub fn run(arguments: &FitArgs, usage: &Invocation, output: &mut Output) -> Result<ExitCode> {
-    let sim = arguments.sandbox.sim.as_deref();
+    // Dry runs are made on that GPU, and show how much of it the allocator can have.
+    let sim = arguments.sandbox.sim.as_deref().filter(|_| !arguments.dry.dry_run);
     let question = whatif::question(arguments.conf.as_deref(), arguments.limit, sim, output)?;
     if arguments.open && !arguments.screen.is_wanted() {
         return Err(bad_input("--open needs a terminal"));

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gpumem_core::model::{Bytes, FitReport, OwnerGrowth, SizePrediction};
+use gpumem_core::model::{Bytes, DryRunNotes, FitReport, OwnerGrowth, SizePrediction};
 use gpumem_formats::document::{DocBlock, DocRow, DocTable};
 use gpumem_screen::ui;
 
@@ -35,8 +35,8 @@ fn predictions(fit: &FitReport) -> DocTable {
     for &SizePrediction { size, fits, peak_requested, peak_committed } in &fit.predictions {
         let measured = fit.verified.iter().find(|run| run.size == size).map(|run| run.fits);
         let (tone, outcome) = match fits {
-            Some(true) if measured == Some(false) => (Tone::Bad, "fits, but did not for real"),
-            Some(false) if measured == Some(true) => (Tone::Warning, "fails, but ran for real"),
+            Some(true) if measured == Some(false) => (Tone::Bad, "fits, but did not when run"),
+            Some(false) if measured == Some(true) => (Tone::Warning, "fails, but fitted when run"),
             Some(false) => (Tone::Bad, "runs out of memory"),
             Some(true) if fit.largest.is_some_and(|largest| size > largest) => {
                 (Tone::Warning, "gets through, by a lucky layout")
@@ -63,6 +63,11 @@ pub fn answer(fit: &FitReport, arguments: &FitArgs, output: &mut Output) -> io::
     ];
     for note in notes.iter().flatten() {
         output.paragraph(Tone::Plain, "", note)?;
+    }
+    if let Some(DryRunNotes { doubts, held_back }) = &fit.dry_run {
+        output.paragraph(Tone::Warning, "Dry run: ", "Every run was on a simulated GPU.")?;
+        output.paragraphs(Tone::Warning, "  Doubt: ", doubts)?;
+        output.paragraphs(Tone::Plain, "  ", held_back)?;
     }
     output.paragraphs(Tone::Warning, "Beware: ", &fit.warnings)?;
     // A chart of a refuted prediction would only mislead.

@@ -4,7 +4,7 @@
 use serde::Serialize;
 use strum::EnumCount;
 
-use super::{AllocConfVariable, Bytes, Provenance, Role, text};
+use super::{AllocConfVariable, Bytes, DryRunNotes, Provenance, Role, text};
 
 /// If the safe size is below this fraction of the largest, the largest is reported as uncertain.
 const CONFIDENT_RATIO: f64 = 0.8;
@@ -94,6 +94,9 @@ pub struct FitReport {
     /// The predictions in order of size.
     pub predictions: Vec<SizePrediction>,
     pub source: Provenance,
+    /// This is set if the runs were dry runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<DryRunNotes>,
     /// The sizes of the recorded runs that the prediction is based on.
     pub recorded: Vec<u64>,
     /// The size that the roles and sites are given for.
@@ -247,6 +250,7 @@ impl FitReport {
             (false, _) => format!("size {} ran out of memory", run.size),
         };
         let outcomes: Vec<_> = self.verified.iter().map(outcome).collect();
-        (!outcomes.is_empty()).then(|| format!("Measured: {}.", outcomes.join("; ")))
+        let basis = if self.dry_run.is_some() { "In dry runs" } else { "Measured" };
+        (!outcomes.is_empty()).then(|| format!("{basis}: {}.", outcomes.join("; ")))
     }
 }

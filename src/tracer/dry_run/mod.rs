@@ -27,6 +27,8 @@ const LIBRARIES: &str = "lib";
 const DRIVER: &str = "libcuda.so.1";
 const OTHER_NAMES: [&str; 3] = ["libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"];
 const ACCOUNTS: &str = "accounts";
+/// A copy reads and writes each byte, and reaches about five sixths of the bandwidth.
+const BANDWIDTH_PER_COPY_RATE: f64 = 2.4;
 const LD_LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// The simulated machine of a dry run, as the command line gives it.
@@ -68,6 +70,7 @@ impl DryRun {
             context: (profile.constants.init_device + profile.constants.context_device).0,
             capability: profile.capability().unwrap_or_default(),
             multiprocessors: profile.constants.multiprocessors.unwrap_or_default().into(),
+            bandwidth: (profile.constants.on_device_rate * BANDWIDTH_PER_COPY_RATE) as u32,
             name: &self.gpus.name,
         }
     }
@@ -86,6 +89,8 @@ impl DryRun {
             (CUPTI_VARIABLE, Some(self.libraries.join(DRIVER).into())),
             // The user's own value selects among real GPUs.
             ("CUDA_VISIBLE_DEVICES", None),
+            // The hook's work on the CPU is in small pieces, which spinning threads only slow down.
+            ("OMP_WAIT_POLICY", Some("PASSIVE".into())),
             ("USE_PYTORCH_KERNEL_CACHE", Some("0".into())),
         ];
         changes.extend(self.guard.environment());

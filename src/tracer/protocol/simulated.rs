@@ -16,7 +16,7 @@ pub const NOTES_FILE: &str = "notes";
 pub const MAX_DEVICES: u8 = 64;
 
 /// A simulated machine's GPUs, which are all alike. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SimulatedNode<'a> {
     pub devices: u8,
     pub total: u64,
@@ -25,18 +25,21 @@ pub struct SimulatedNode<'a> {
     /// This is the compute capability times ten, as in `sm_89`.
     pub capability: u32,
     pub multiprocessors: u32,
+    /// This is the memory's bandwidth in GB/s, by which some libraries choose an algorithm.
+    pub bandwidth: u32,
     pub name: &'a str,
 }
 
 impl<'a> SimulatedNode<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let mut fields = text.splitn(6, ',');
+        let mut fields = text.splitn(7, ',');
         Some(Self {
             devices: fields.next()?.parse().ok().filter(|&count| count <= MAX_DEVICES)?,
             total: fields.next()?.parse().ok()?,
             context: fields.next()?.parse().ok()?,
             capability: fields.next()?.parse().ok()?,
             multiprocessors: fields.next()?.parse().ok()?,
+            bandwidth: fields.next()?.parse().ok()?,
             name: fields.next()?,
         })
     }
@@ -44,8 +47,8 @@ impl<'a> SimulatedNode<'a> {
 
 impl fmt::Display for SimulatedNode<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { devices, total, context, capability, multiprocessors, name } = self;
-        write!(out, "{devices},{total},{context},{capability},{multiprocessors},{name}")
+        let Self { devices, total, context, capability, multiprocessors, bandwidth, name } = self;
+        write!(out, "{devices},{total},{context},{capability},{multiprocessors},{bandwidth},{name}")
     }
 }
 

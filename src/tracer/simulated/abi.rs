@@ -28,6 +28,17 @@ unsafe extern "C" {
     pub safe fn getpagesize() -> c_int;
 }
 
+/// Exports functions that only return a status. A closure gives it, from the function's name.
+macro_rules! export_returning {
+    ($status:expr => $($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> Status {
+            $status(stringify!($name))
+        }
+    )*};
+}
+pub(crate) use export_returning;
+
 /// A pointer through which a C function returns a value. It may be null.
 #[repr(transparent)]
 pub struct Out<'a, T>(Option<&'a mut MaybeUninit<T>>);

@@ -13,13 +13,11 @@ use gpumem_protocol::simulated::{
 
 use crate::abi::{INVALID_DEVICE, OUT_OF_MEMORY, Status, locked};
 
-const NO_GPUS: SimulatedNode =
-    SimulatedNode { devices: 0, total: 0, context: 0, capability: 0, multiprocessors: 0, name: "" };
 const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 pub static NODE: LazyLock<SimulatedNode> = LazyLock::new(|| {
     let text = env::var(NODE_VARIABLE).unwrap_or_default();
-    SimulatedNode::parse(text.leak()).unwrap_or(NO_GPUS)
+    SimulatedNode::parse(text.leak()).unwrap_or_default()
 });
 static ACCOUNTS: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| env::var_os(ACCOUNTS_VARIABLE).map(PathBuf::from));

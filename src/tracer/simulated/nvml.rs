@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use gpumem_protocol::simulated::GpuUuid;
 
-use crate::abi::{Out, SUCCESS, Status, write_text};
+use crate::abi::{Out, SUCCESS, Status, export_returning, write_text};
 use crate::driver::VERSION;
 use crate::node::{self, NODE};
 
@@ -13,21 +13,12 @@ const INVALID_ARGUMENT: Status = 2;
 const NOT_SUPPORTED: Status = 3;
 const INSUFFICIENT_SIZE: Status = 7;
 
-/// Defines functions that only return a status.
-macro_rules! returning {
-    ($status:ident: $($name:ident),*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> Status {
-            $status
-        }
-    )*};
-}
-
-returning!(SUCCESS: nvmlInit, nvmlInit_v2, nvmlInitWithFlags, nvmlShutdown);
+export_returning!(|_| SUCCESS => nvmlInit nvmlInit_v2 nvmlInitWithFlags nvmlShutdown);
 // PyTorch insists on finding the first three.
-returning!(NOT_SUPPORTED: nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDeviceGetNvLinkRemotePciInfo_v2,
-    nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetUtilizationRates, nvmlDeviceGetTemperature,
-    nvmlDeviceGetPowerUsage, nvmlDeviceGetClockInfo, nvmlSystemGetDriverVersion);
+export_returning!(|_| NOT_SUPPORTED => nvmlDeviceGetNvLinkRemoteDeviceType
+    nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetUtilizationRates
+    nvmlDeviceGetTemperature nvmlDeviceGetPowerUsage nvmlDeviceGetClockInfo
+    nvmlSystemGetDriverVersion);
 
 fn handle_of(index: u64) -> Result<u64, Status> {
     if index < NODE.devices.into() { Ok(index + 1) } else { Err(INVALID_ARGUMENT) }

@@ -11,7 +11,7 @@ use crate::cupti::traced;
 use crate::driver::current_ordinal;
 use crate::node;
 use crate::properties::resident_threads;
-use crate::runtime::take_for_driver;
+use crate::runtime::{in_context, take_for_driver};
 
 // These are the keys in a launch's `extra`.
 const CU_LAUNCH_PARAM_BUFFER_POINTER: u64 = 1;
@@ -57,6 +57,8 @@ pub fn unsupported(what: &str) {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuLaunchKernel() -> Status {
     static LAUNCHED_ON: AtomicU64 = AtomicU64::new(0);
+    // Like any call of the runtime, a launch gives its thread a context.
+    in_context(|| SUCCESS);
     let device = 1 << current_ordinal();
     if LAUNCHED_ON.load(Relaxed) & device == 0 {
         if let Err(error) = checked(take_for_driver(resident_threads() * FIRST_KERNEL_SIZE)) {

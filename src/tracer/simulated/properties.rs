@@ -8,6 +8,8 @@ use gpumem_protocol::simulated::uuid_byte;
 use crate::node::NODE;
 
 const KIB: c_int = 1024;
+/// A profile gives only the bandwidth, so every GPU has this many bits in its memory bus.
+const BUS_WIDTH: c_int = 4096;
 /// These are the sizes of `cudaDeviceProp` in CUDA 12 and in CUDA 13.
 pub const SIZE_IN_12: usize = 1032;
 pub const SIZE_IN_13: usize = 1008;
@@ -34,10 +36,12 @@ pub fn resident_threads() -> u64 {
 
 /// Lists each `CUdevice_attribute` that is not zero, with its value, and its field's offsets in
 /// the `cudaDeviceProp` of CUDA 12 and 13. An offset of 0 means that there is no such field.
-fn attributes(index: u8) -> [(c_int, c_int, [usize; 2]); 37] {
+fn attributes(index: u8) -> [(c_int, c_int, [usize; 2]); 38] {
     let (threads, blocks, shared) = multiprocessor_limits();
     let capability = NODE.capability as c_int;
     let reserved_shared = c_int::from(capability >= 80) * KIB;
+    // The clock is in kHz, and each of its ticks moves the bus's bits twice.
+    let memory_clock = (u64::from(NODE.bandwidth) * 4_000_000 / BUS_WIDTH as u64) as c_int;
     [
         (1, 1024, [320, 320]), // maxThreadsPerBlock
         (2, 1024, [324, 324]), // maxThreadsDim
@@ -75,7 +79,8 @@ fn attributes(index: u8) -> [(c_int, c_int, [usize; 2]); 37] {
         (115, 1, [744, 720]),         // memoryPoolsSupported
         (120, c_int::from(capability >= 90), [772, 748]), // clusterLaunch
         (13, 1_000_000, [0, 0]),      // CLOCK_RATE, which programs divide by
-        (36, 1_000_000, [0, 0]),      // MEMORY_CLOCK_RATE
+        (37, BUS_WIDTH, [612, 592]),  // memoryBusWidth
+        (36, memory_clock, [0, 0]),   // MEMORY_CLOCK_RATE
     ]
 }
 

@@ -172,7 +172,12 @@ extern "C" fn cudaPointerGetAttributes(into: Out<PointerAttributes>, address: u6
 /// registers, the versions of the PTX and of the binary, and three settings.
 #[unsafe(no_mangle)]
 extern "C" fn cudaFuncGetAttributes(into: Out<[c_int; 13]>) -> Status {
-    let version = NODE.capability as c_int;
+    // CUB rejects a version that PyTorch is not compiled for, and a GPU runs its family's code.
+    let version = match NODE.capability as c_int {
+        86..90 => 86,
+        newer @ 90.. => newer / 10 * 10,
+        older => older,
+    };
     into.set([0, 0, 0, 0, 0, 0, 1024, 32, version, version, 0, 48 << 10, 0])
 }
 

@@ -7,7 +7,8 @@ use std::sync::{LazyLock, Mutex};
 use gpumem_protocol::functions::stands_for;
 
 use crate::abi::{
-    NOT_SUPPORTED, Out, RTLD_NOLOAD, RTLD_NOW, SUCCESS, Status, dlopen, dlsym, locked, new_handle,
+    NOT_SUPPORTED, Out, RTLD_NOLOAD, RTLD_NOW, SUCCESS, Status, dlopen, dlsym, export_returning,
+    locked, new_handle,
 };
 use crate::{cudnn, operations, runtime};
 
@@ -73,7 +74,7 @@ const BEHAVIOURS: &[(Behaviour, &str)] = &[
     (Like(c"cudnnCreateTensorDescriptor"), "cudnnCreate*"),
     (Like(c"cudnnBackendDestroyDescriptor"), "cudnnDestroy*"),
     (Unsupported, "cublasGet* cublasLtMatmulAlgo* cudnnGet* cudnnFind* cudnnQuery*"),
-    (Nothing, "cublas* cudnn* __cuda* cudaFuncSet* cudaKernelSet* cuFuncSet* cuTensorMapEncode*"),
+    (Nothing, "cublas* cudnn* __cuda* cudaFuncSet* cudaKernelSet*"),
     (Nothing, "cudaStreamDestroy cudaStreamQuery cudaEventQuery cudaEventSynchronize"),
     (Nothing, "cudaThreadExchangeStreamCaptureMode cudaGraphDestroy cudaGraphExecDestroy"),
     (Nothing, "cudaGraphRetainUserObject cudaUserObjectRelease cudaGraphUpload cudaProfiler*"),
@@ -82,6 +83,13 @@ const BEHAVIOURS: &[(Behaviour, &str)] = &[
     (Nothing, "ncclGroupStart ncclGroupEnd ncclCommFinalize"),
     (Nothing, "ncclRedOp* ncclCommRegister ncclCommDeregister"),
 ];
+
+// PyTorch looks these up in the driver with `dlsym`, and insists on finding them.
+export_returning!(|_| SUCCESS => cuFuncSetAttribute cuFuncSetCacheConfig cuModuleUnload
+    cuTensorMapEncodeTiled);
+export_returning!(|name| fail_as(name, NOT_SUPPORTED) => cuMemExportToShareableHandle
+    cuMemImportFromShareableHandle cuMemRetainAllocationHandle cuMemsetD32Async cuStreamWriteValue32
+    cuMulticastAddDevice cuMulticastBindMem cuMulticastCreate cuMulticastUnbind);
 
 /// This has the name and the failing status of each function that has been given a stub.
 static UNSUPPORTED: Mutex<Vec<(String, Status)>> = Mutex::new(Vec::new());
@@ -109,7 +117,11 @@ extern "C" fn stub<const NUMBER: usize>() -> Status {
 fn fail(number: usize) -> Status {
     let found = locked(&UNSUPPORTED).get(number).cloned();
     let (name, status) = found.unwrap_or_else(|| ("a CUDA function".into(), NOT_SUPPORTED));
-    operations::unsupported(&name);
+    fail_as(&name, status)
+}
+
+fn fail_as(name: &str, status: Status) -> Status {
+    operations::unsupported(name);
     if name.starts_with("cuda") { runtime::noted(status) } else { status }
 }
 

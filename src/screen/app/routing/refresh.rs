@@ -32,6 +32,10 @@ impl App {
         {
             self.map.rebuild(moment, self.latest_events());
         }
+        if self.timeline.by_clock() && self.track().is_some_and(|it| it.info.dry_run.is_some()) {
+            // A dry run's times are not those of a GPU.
+            self.timeline.set_by_clock(false);
+        }
         self.timeline.follow(self.timeline_extent());
         self.refresh_monitor();
         let marked = self.cursor.mark().map(|mark| mark.track);

@@ -7,7 +7,9 @@ Gradients and weights do not move.
 from __future__ import annotations
 
 import pickle
+import time
 from collections import Counter
+from importlib import import_module
 from typing import Any
 
 from .dry_values import Operation, Values, distrust, is_discrete, is_exact, tensors_in
@@ -23,6 +25,8 @@ EXCHANGED = {
     "allgather_": (1, 2),
     "_allgather_base_": (1, 2),
 }
+WATCHDOG_SECONDS = 0.1
+EARLY_STEPS = 2
 # These are the methods that do what a `ReduceOp` does, by its number.
 REDUCTIONS = {0: "sum", 1: "mean", 2: "prod", 3: "amin", 4: "amax"}
 
@@ -34,9 +38,18 @@ class Collectives:
         self.torch = torch
         self.values = values
         self.counts: Counter[str] = Counter()
+        self.waits_left = EARLY_STEPS
+        import_module("torch.optim.optimizer").register_optimizer_step_post_hook(self.after_step)
 
-    def gather(self, group: Any, tensor: Any) -> tuple[Any, bool]:
-        """Returns every rank's values, stacked, and whether all are exact."""
+    def after_step(self, *_arguments: object) -> None:
+        """NCCL's watchdog keeps a collective's tensors until its next round. A GPU's first steps
+        last long enough for that, so DDP's first buckets are gone before it makes new ones."""
+        if self.counts and self.waits_left > 0:
+            self.waits_left -= 1
+            time.sleep(2 * WATCHDOG_SECONDS)
+
+    def gather(self, group: Any, tensor: Any) -> tuple[Any, list[bool]]:
+        """Returns every rank's values, stacked, and whether each is exact."""
         torch = self.torch
         store = torch.distributed.distributed_c10d._get_default_store()
         self.counts[group.group_name] += 1
@@ -45,7 +58,7 @@ class Collectives:
         store.set(f"{key}/{group.rank()}", pickle.dumps((bytes(own.tolist()), is_exact(tensor))))
         parts = [pickle.loads(store.get(f"{key}/{rank}")) for rank in range(group.size())]
         joined = torch.frombuffer(bytearray().join(it for it, _ in parts), dtype=tensor.dtype)
-        return joined.view(-1, *tensor.shape), all(it for _, it in parts)
+        return joined.view(-1, *tensor.shape), [it for _, it in parts]
 
     def exchange(self, operation: Operation, arguments: Any) -> None:
         torch, name = self.torch, operation.short_name
@@ -60,13 +73,13 @@ class Collectives:
             group = torch.distributed.ProcessGroup.unbox(arguments[group])
             parts, are_exact = self.gather(group, inputs[0])
             if name == "broadcast_":
-                parts = [parts[arguments[2]]]
+                parts, are_exact = [parts[arguments[2]]], [are_exact[arguments[2]]]
             elif name == "allreduce_":
                 parts = [getattr(parts, REDUCTIONS[arguments[2].op()])(0)]
             elif name == "_allgather_base_":
                 parts = [parts.view(outputs[0].shape)]
             for output, part in zip(outputs, parts):
-                self.values.keep(output, part, are_exact)
+                self.values.keep(output, part, all(are_exact))
         except (RuntimeError, KeyError, AttributeError):
             # The rank that holds the store has ended, or the reduction is of another kind.
             distrust(outputs)

@@ -6,6 +6,7 @@ and cannot tell, as it could under a `TorchDispatchMode`.
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,8 @@ KEY = "BackendSelect"
 COPY = "aten::copy_"
 # `2 ** x` calls this with a number that lies on the GPU, which PyTorch cannot hand to Python.
 POWER = "aten::pow.Tensor_Tensor_out"
+# These are not simulated. They find no real driver, and PyTorch's error then names them.
+REAL_LIBRARIES = re.compile("cusolver|cufft|cusparse", re.IGNORECASE)
 # These bits are as in the simulated library's operations.rs.
 READ_OUTSIDE, LAUNCHED_OUTSIDE, UNSUPPORTED_INSIDE = 1, 2, 4
 OPERATIONS_PER_CHECK = 100
@@ -99,7 +102,8 @@ class Interceptor:
             result = operation.redispatch(keyset, *arguments, **named)
         except BaseException as error:
             is_unsupported = self.report(-1, []) & UNSUPPORTED_INSIDE
-            if not is_unsupported or not isinstance(error, RuntimeError):
+            is_unsupported = is_unsupported or REAL_LIBRARIES.search(str(error))
+            if not is_unsupported or type(error) is not RuntimeError:
                 raise
             result = self.estimate(operation, arguments, named)
             results = tensors_in((result,), self.torch)

@@ -6,6 +6,7 @@ the copies if it is small, and either yields integers or has a copy of every inp
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from functools import cached_property
@@ -23,8 +24,7 @@ ATTRIBUTE = "_gpumem_copy"
 # These write their first argument without reading it.
 FILLS = ("fill_", "zero_")
 OVERWRITING = (*FILLS, "copy_", "random_")
-# A dry run takes every value to be finite, so these results are not in doubt.
-FINITE_TESTS = ("isnan", "isposinf", "isneginf", "_amp_foreach_non_finite_check_and_unscale_")
+NOT_FINITE_TESTS = ("isnan", "isposinf", "isneginf", "_amp_foreach_non_finite_check_and_unscale_")
 # These can make a shape depend on values only by calling `nonzero`, which is intercepted itself.
 INDEXING = ("index", "masked_select")
 
@@ -66,7 +66,8 @@ class Operation:
     @cached_property
     def has_dynamic_shape(self) -> bool:
         is_tagged = self.torch.Tag.dynamic_output_shape in self.overload.tags
-        return is_tagged and self.short_name not in INDEXING and not self.schema.is_mutable
+        is_dynamic = is_tagged or "unique" in self.short_name
+        return is_dynamic and self.short_name not in INDEXING and not self.schema.is_mutable
 
     @cached_property
     def is_random(self) -> bool:
@@ -270,9 +271,10 @@ class Values:
         are_exact = (is_read or is_wanted) and all(map(is_exact, inputs))
         if is_read and not are_exact:
             self.doubts.note_read(inputs[0].dtype if name != "equal" else torch.bool)
-        if name in FINITE_TESTS:
+        assumed = None if are_exact else assumed_answer(name, arguments)
+        if assumed is not None:
             for each in results:
-                self.keep(each, torch.zeros((), dtype=each.dtype, device="cpu"), True)
+                self.keep(each, torch.tensor(assumed, device="cpu"), name != "all")
             return result
         try:
             if is_wanted and operation.runs_on_cpu:
@@ -293,6 +295,18 @@ class Values:
             self.keep(tensor, values, are_exact and not operation.is_random)
         if operation.short_name in FILLS:
             self.last_fills.extend(filter(None, map(copy_of, outputs)))
+
+
+def assumed_answer(name: str, arguments: Any) -> bool | None:
+    """Every value is taken to be finite, and a test of `all` that cannot be computed to pass.
+    PyTorch builds `isfinite` and `isinf` from comparisons of x with itself and with infinity."""
+    if name in ("eq", "ne"):
+        left, right = arguments
+        if left is right or (isinstance(right, float) and math.isinf(right)):
+            return (name == "eq") == (left is right)
+    if name == "all" and not copy_of(arguments[0]):
+        return True
+    return False if name in NOT_FINITE_TESTS else None
 
 
 def is_of_weights(arguments: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from importlib import import_module
 
 from . import collector, errors, frames, imports
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 HOOK_MODULES = {"torch": "torch_hook", "jax": "jax_hook", "cupy": "cupy_hook"}
 # In a dry run, the supervisor sets this variable to the number of iterations.
 DRY_RUN = "GPUMEM_DRY_RUN"
+EXAMPLES = "gpumem_examples"
 # The rest of a plugin's name is its version of CUDA.
 XLA_PLUGIN = "jax_plugins.xla_cuda"
 
@@ -64,7 +66,14 @@ class FrameworkHooks:
             self.channel.call("python_ends")
 
 
+def offer_examples() -> None:
+    """The supervisor's folder.rs has put the examples beside sitecustomize.py."""
+    package = sys.modules[EXAMPLES] = type(sys)(EXAMPLES)
+    package.__path__ = [os.path.join(os.environ.get("GPUMEM_TRACE_SITE", ""), EXAMPLES)]
+
+
 def install(folder: str) -> None:
+    offer_examples()
     channel = Channel(folder)
     frameworks = FrameworkHooks(channel)
     atexit.register(frameworks.finish)
