@@ -40,6 +40,7 @@ static NODE: LazyLock<CString> = LazyLock::new(|| {
         context: 500 * MIB,
         capability: 90,
         multiprocessors: 100,
+        bandwidth: 3000,
         name: "Stand-in GPU",
     };
     CString::new(node.to_string()).unwrap()
