@@ -35,6 +35,8 @@ pub struct TracerFacts {
     /// The paths where libcupti may be, the likeliest first.
     pub cupti: Vec<PathBuf>,
     pub how_to_install: &'static str,
+    /// Which PyTorch has just made a dry run, or why none could.
+    pub dry_run: Result<String, String>,
 }
 
 /// The terminal's size, colour depth and character set, for `doctor`.
@@ -57,7 +59,8 @@ fn problem(check: &'static str, found: impl Into<String>, advice: &str) -> Docto
 }
 
 fn check_driver(gpu: &str) -> DoctorCheck {
-    const WITHOUT: &str = "The simulator, lessons, open, explain and whatif work without one.";
+    const WITHOUT: &str =
+        "The simulator, lessons, dry runs, open, explain and whatif work without one.";
     let version = match driver_version() {
         Ok(version) => version,
         Err(reason) => {
@@ -104,12 +107,12 @@ fn is_library(path: &Path) -> bool {
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == ELF_MAGIC
 }
 
-fn check_tracing(facts: Option<TracerFacts>) -> DoctorCheck {
+fn check_tracing(facts: Option<&TracerFacts>) -> DoctorCheck {
     let Some(facts) = facts else {
         let advice = "Record on a Linux machine, or under WSL2, and open the recording here.";
         return problem("CUPTI", "`run` needs Linux", advice);
     };
-    if let Some(error) = facts.folder_problem {
+    if let Some(error) = &facts.folder_problem {
         return problem("CUPTI", "`run` has nowhere to put its library", &error.to_string());
     }
     if facts.is_injection_taken {
@@ -128,6 +131,18 @@ fn check_tracing(facts: Option<TracerFacts>) -> DoctorCheck {
             "Name libcupti.so itself in GPUMEM_CUPTI.",
         ),
         Some(path) => passed("CUPTI", path.display().to_string()),
+    }
+}
+
+fn check_dry_run(facts: Option<&TracerFacts>) -> DoctorCheck {
+    match facts.map(|facts| &facts.dry_run) {
+        Some(Ok(pytorch)) => passed("dry run", format!("works, with {pytorch}")),
+        Some(Err(reason)) => {
+            let advice = "--dry-run needs no GPU, only the PyTorch of `pip install torch`. This \
+                          tried the python3 on PATH, so activate your environment first.";
+            problem("dry run", reason, advice)
+        }
+        None => problem("dry run", "--dry-run needs Linux", "Use it under WSL2."),
     }
 }
 
@@ -211,7 +226,8 @@ pub fn checks(
     }
     checks.extend([
         check_nvml(inventory.as_ref()),
-        check_tracing(tracer),
+        check_tracing(tracer.as_ref()),
+        check_dry_run(tracer.as_ref()),
         check_wsl(),
         check_container(),
         check_address_limit(gpu_total),

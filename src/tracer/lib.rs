@@ -56,7 +56,7 @@ mod variables;
 mod xla;
 
 pub use cupti::{INSTALL_ADVICE, find_cupti};
-pub use dry_run::DryRunOptions;
+pub use dry_run::{DryRunOptions, try_dry_run};
 pub use environment::TracedParts;
 pub use environment::is_injection_taken;
 pub use folder::RunFolder;
@@ -64,6 +64,7 @@ pub use program::end_like;
 pub use screen_connection::ScreenRequest;
 pub use signals::{BlockedSignals, InheritedSignals, PendingSignals, RawSignal};
 pub use sources::SourceRecording;
+pub use supervisor::TRY_A_DRY_RUN;
 pub use terminal::TerminalSize;
 pub use tracer::{TraceOptions, TraceOutput, Tracer};
 pub use trial::{Trial, TrialEnd, TrialObserver};

@@ -32,6 +32,8 @@ use super::sink::Sink;
 const LOOK_FOR_FILES_EVERY: Duration = Duration::from_millis(25);
 /// More calls than this in a round come from a program that could fill its ring during a pause.
 const BUSY_CALLS: usize = 10_000;
+pub const TRY_A_DRY_RUN: &str =
+    "No GPU was found. With --dry-run, a PyTorch program runs on a simulated one.";
 const NO_ENVIRONMENT: &str =
     "Not traced: this child used the GPU, but was started without the environment that `run` set.";
 
@@ -330,6 +332,9 @@ impl Supervisor {
             root.note_dry_run(|notes| notes.held_back.clone_from(&held_back));
         } else if !self.was_traced {
             root.note(&why_untraced());
+            if self.inventory.gpus.is_empty() {
+                root.note(TRY_A_DRY_RUN);
+            }
         }
         root.close(of_root, &mut self.sink);
         for process in std::mem::take(&mut self.processes).into_values() {

@@ -5,10 +5,12 @@ requested from PyTorch's allocator, in order, with a minus sign on those that it
 Usage: workspaces.py FOLDER [PART ...]
 
 With no GPU, `workspaces.py --sample FOLDER` then rewrites tests/fixtures/workspaces from those.
+In a dry run, `workspaces.py --compare` repeats that sample, and prints the share that is close.
 """
 
 import csv
 import ctypes
+import inspect
 import itertools
 import json
 import math
@@ -369,8 +371,29 @@ def sample(folder):
             writer.writerows(sorted(rows, key=lambda cells: list(cells.values())))
 
 
+def argument(name, cell):
+    if name in ("size", "kernel", "stride", "padding"):
+        return tuple(map(int, cell.split("x")))
+    return json.loads(cell) if cell[0].isdigit() else cell
+
+
+def compare():
+    """A size is close if it is within 10% or 8 MiB of the measured one."""
+    for part in conv, attention, rnn:
+        names, close = inspect.signature(part).parameters, []
+        with (ROOT / f"tests/fixtures/workspaces/{part.__name__}.csv").open() as file:
+            for cells in csv.DictReader(file):
+                case = {name: argument(name, cells.pop(name)) for name in names}
+                found = row(part, measure((part, case)))
+                for name, real in cells.items():
+                    close.append(abs(found[name] - int(real)) <= max(int(real) / 10, 8 << 20))
+        print(json.dumps([part.__name__, sum(close), len(close)]))
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "--sample":
         sample(sys.argv[2])
+    elif sys.argv[1] == "--compare":
+        compare()
     else:
         main(*sys.argv[1:])

@@ -106,7 +106,7 @@ def endless_inference():
 
 def saves():
     os.makedirs("out", exist_ok=True)
-    model = nn.Linear(512, 1).cuda()
+    model = nn.Linear(512, 256).cuda()
     list(steps(2, model))
     for path in ("model.pt", "out/last.pt"):
         torch.save(model.state_dict(), path)

@@ -65,7 +65,7 @@ class DryRun(WithPyTorch):
         doubts = report["dry_run"]["doubts"]
         self.assertEqual(len(doubts), 3)
         for doubt, kind in zip(doubts, ("shape", "size", "branch")):
-            self.assertRegex(doubt, rf"{line_of(kind)} .*{kind}")
+            self.assertRegex(doubt, rf"{line_of(kind)}, .*{kind}")
 
     def test_a_failure_is_traced_to_a_made_up_value(self):
         _, report, _ = self.case("fails_on_a_value", code=1)
@@ -87,6 +87,7 @@ class DryRun(WithPyTorch):
         os.chdir(self.scratch)
         printed, report, _ = self.case("saves")
         self.assertEqual(printed, [[["weight", "bias"]]])
+        self.assertEqual(report["dry_run"]["doubts"], [])
         self.assertEqual(os.listdir(), ["model.pt"])
         self.assertEqual((self.scratch / "model.pt").read_text(), "weeks of work")
         self.assertIn("model.pt, out/last.pt", report["dry_run"]["held_back"][0])
@@ -158,3 +159,12 @@ class DryRun(WithPyTorch):
                 dry, real = printed[-1], REAL["programs"][name]
                 self.assertAlmostEqual(dry["peak_requested"] / real["peak_requested"], 1, delta=0.001)
                 self.assertAlmostEqual(dry["outside"], real["outside"], delta=8 * MIB)
+
+    @unittest.skipIf(VERSION != RECORDED_VERSION, "the real runs were of another version")
+    def test_workspaces_are_close_to_those_of_a_real_h100(self):
+        program = "python", HERE.parent / "benchmarks/workspaces.py", "--compare"
+        printed, _, _ = self.dry(*program, flags=("--iterations", "0"))
+        shares = {part: close / count for part, close, count in printed}
+        self.assertGreater(shares["conv"], 0.9)
+        self.assertEqual(shares["attention"], 1)
+        self.assertGreater(shares["rnn"], 0.8)

@@ -65,7 +65,13 @@ pub fn answer(fit: &FitReport, arguments: &FitArgs, output: &mut Output) -> io::
         output.paragraph(Tone::Plain, "", note)?;
     }
     if let Some(DryRunNotes { doubts, held_back }) = &fit.dry_run {
-        output.paragraph(Tone::Warning, "Dry run: ", "Every run was on a simulated GPU.")?;
+        let sim = arguments.dry.sim(arguments.sandbox.sim.as_deref());
+        let gpu = sim.filter(|_| arguments.dry.dry_run).unwrap_or("GPU");
+        output.paragraph(
+            Tone::Warning,
+            "Dry run: ",
+            &format!("The runs were on a simulated {gpu}."),
+        )?;
         output.paragraphs(Tone::Warning, "  Doubt: ", doubts)?;
         output.paragraphs(Tone::Plain, "  ", held_back)?;
     }

@@ -99,6 +99,11 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'
         let mut lines = items(Tone::Warning, "Dry run: ", [summary]);
         lines.extend(items(Tone::Warning, "  Doubt: ", &notes.doubts));
         lines.extend(items(Tone::Plain, "  ", &notes.held_back));
+        // A verdict on a program that never reached the GPU would only bury the reason.
+        if report.figures.allocations.unwrap_or(0) == 0 && report.failures.is_empty() {
+            lines.extend(items(Tone::Plain, "  ", &report.notes));
+            return vec![list("Dry run", lines)];
+        }
         blocks.splice(..0, [list("Dry run", lines), DocBlock::Break]);
     }
     blocks.extend(report.gauge.as_ref().map(|_| DocBlock::Break));

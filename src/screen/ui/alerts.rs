@@ -1,5 +1,5 @@
-//! The overview's one-line alerts: the current event, a possible leak, unused memory, or an
-//! allocator setting that does better.
+//! The overview's one-line alerts: the current event, a dry run's doubt, a possible leak, unused
+//! memory, or an allocator setting that does better.
 
 use gpumem_analysis::debug::{event_number, one_line};
 use gpumem_core::model::Finding;
@@ -50,8 +50,13 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     // In the sandbox, memory rises because the user asked for it.
     let has_user_names = app.covers().has_user_names();
     let event = current_event(app).map(|(lead, words)| line(TextStyle::Strong, &lead, &words, "e"));
+    let dry_run = app.track().and_then(|track| track.info.dry_run.as_ref()).map(|notes| {
+        let words = notes.doubts.first().map_or("No kernel runs, so values are made up.", |it| it);
+        line(TextStyle::Warning, "Dry run: ", words, "6")
+    });
     event
         .into_iter()
+        .chain(dry_run)
         .chain(app.leaks().filter(|_| !has_user_names).map(leak))
         .chain(unused)
         .chain(saving)

@@ -2,6 +2,7 @@
 
 mod gpus;
 mod guard;
+mod probe;
 
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
@@ -19,6 +20,7 @@ use itertools::Itertools;
 
 pub use self::gpus::SimulatedGpus;
 use self::guard::Guard;
+pub use self::probe::try_dry_run;
 use super::environment::EnvironmentChanges;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_simulated.so"));

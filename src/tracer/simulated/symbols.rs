@@ -214,7 +214,9 @@ unsafe extern "C" fn cudaGetDriverEntryPointByVersion(
 /// Only NVIDIA's own runtime gets this far: it asks for tables that NVIDIA does not document.
 #[unsafe(no_mangle)]
 extern "C" fn cuGetExportTable() -> Status {
-    operations::unsupported("CUDA outside PyTorch, as in JAX, CuPy or a program built with nvcc");
+    operations::unsupported(
+        "CUDA in JAX, CuPy or a program built with nvcc, nor in a Python that was started with -I, -E or -S",
+    );
     NOT_SUPPORTED
 }
 

@@ -6,10 +6,11 @@ mod trials;
 
 use gpumem_driver::doctor::TracerFacts;
 pub use gpumem_tracer::run_helper_process;
-use gpumem_tracer::{INSTALL_ADVICE, RunFolder, find_cupti};
+use gpumem_tracer::{INSTALL_ADVICE, RunFolder, find_cupti, try_dry_run};
 
 pub use self::run::trace;
 pub use self::trials::fit_runner;
+use crate::cli::sandbox::{DEFAULT_PROFILE, profile};
 
 pub fn tracer_facts() -> Option<TracerFacts> {
     Some(TracerFacts {
@@ -17,5 +18,6 @@ pub fn tracer_facts() -> Option<TracerFacts> {
         is_injection_taken: gpumem_tracer::is_injection_taken(),
         cupti: find_cupti("python3".as_ref()),
         how_to_install: INSTALL_ADVICE,
+        dry_run: profile(DEFAULT_PROFILE).map_err(|it| it.to_string()).and_then(try_dry_run),
     })
 }

@@ -14,7 +14,7 @@ use gpumem_analysis::query::figures;
 use gpumem_core::model::{ProcessExit, Record, XlaSettings, text};
 use gpumem_core::store::History;
 use gpumem_formats::Recorder;
-use gpumem_tracer::{DryRunOptions, Trial, TrialEnd, TrialObserver};
+use gpumem_tracer::{DryRunOptions, TRY_A_DRY_RUN, Trial, TrialEnd, TrialObserver};
 use itertools::Itertools;
 
 use crate::cli::args::FitArgs;
@@ -195,6 +195,9 @@ impl ProgramRunner for TrialRunner<'_> {
         monitor.print_status(outcome.as_deref().unwrap_or("ended"), true);
         if outcome.is_err() && !matches!(end, TrialEnd::Interrupted(_)) {
             print_end_of(&mut log)?;
+            if history.tracks.iter().flat_map(|it| &it.info.notes).any(|it| it == TRY_A_DRY_RUN) {
+                writeln!(io::stderr(), "{TRY_A_DRY_RUN}")?;
+            }
         }
         outcome?;
         if let Some(problem) = monitor.problem {

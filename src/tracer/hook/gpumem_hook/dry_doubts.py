@@ -21,7 +21,9 @@ from .frames import program_frames
 
 MOST_DOUBTS = 3
 # Calls with these names read a tensor's values.
-READERS = ("item", "tolist", "numpy", "cpu", "to", "int", "float", "bool", "equal", "allclose")
+READERS = ("item", "tolist", "numpy", "cpu", "to", "copy_", "int", "float", "bool", "equal")
+# These attributes and calls tell nothing of a tensor's values.
+METADATA = ("shape", "dtype", "device", "ndim", "size", "numel", "dim", "len", "isinstance")
 # Calls with these names take sizes.
 SIZE_TAKERS = (
     *("range", "arange", "zeros", "ones", "empty", "full", "rand", "randn", "view", "reshape"),
@@ -29,11 +31,12 @@ SIZE_TAKERS = (
 )
 # Calls with these names leave the memory as it is, so a branch to them does not matter.
 REPORTERS = ("print", "warn", "warning", "warning_once", "info", "debug", "error", "write")
-# PyTorch's functions with these names read values only to show them.
-PRINTERS = ("__repr__", "__format__")
+# PyTorch's functions with these names read values only to show or to save them.
+PRINTERS = ("__repr__", "__format__", "_save")
 PACKAGES = "-packages" + os.sep
-BRANCH = "a branch depends on a computed value"
-SIZE = "a size depends on a computed value"
+IN_LIBRARY = " (in "
+BRANCH = "a branch depends on a made-up value"
+SIZE = "a size depends on a made-up value"
 RETURNED = "returned"
 
 
@@ -100,8 +103,10 @@ def follow_value(file: str, line: int, is_size: bool, callee: str | None) -> tup
     names: set[str | None] = set()
 
     def has_value(node: ast.AST | None) -> bool:
-        parts = ast.walk(node) if node else ()
-        return any(it in reads or (isinstance(it, ast.Name) and it.id in names) for it in parts)
+        if node is None or (not isinstance(node, ast.Name) and name_of(node) in METADATA):
+            return False
+        is_source = node in reads or (isinstance(node, ast.Name) and node.id in names)
+        return is_source or any(map(has_value, ast.iter_child_nodes(node)))
 
     outcome: tuple[str | None, int] = None, line
     # A loop can bring the value back to an earlier line.
@@ -130,7 +135,7 @@ def place_of(frames: list[FrameType], line: int) -> str:
         return PACKAGES not in file and not file.startswith(("<", os.path.dirname(os.__file__)))
 
     own = next(filter(is_users, frames), frames[0])
-    return at(own) if own is frames[0] else f"{at(own)} (in {at(frames[0])})"
+    return at(own) if own is frames[0] else f"{at(own)}{IN_LIBRARY}{at(frames[0])})"
 
 
 class Doubts:
@@ -146,9 +151,10 @@ class Doubts:
     def add(self, reason: str, frames: list[FrameType] | None = None, line: int = 0) -> None:
         frames = frames or program_frames()
         place = place_of(frames, line or frames[0].f_lineno) if frames else "the backward pass"
-        if place not in self.places and len(self.places) < MOST_DOUBTS:
-            self.places.add(place)
-            self.channel.send("doubt", f"From {place} on, the prediction is doubtful: {reason}.")
+        users_line = place.partition(IN_LIBRARY)[0]
+        if users_line not in self.places and len(self.places) < MOST_DOUBTS:
+            self.places.add(users_line)
+            self.channel.send("doubt", f"At {place}, {reason}. What follows may differ.")
 
     def note_read(self, dtype: Any) -> None:
         """Follows a made-up value that the program has just read."""

@@ -17,6 +17,8 @@ MOST_STEPS = 64
 # With no optimizer, the run ends after so many operations or seconds in which memory has not grown.
 STEADY_OPERATIONS = 500_000
 STEADY_SECONDS = 30
+# A longer pause, as in the debugger or a download, counts as only this many seconds.
+LONGEST_PAUSE = 2
 ADVICE = "so what comes later was not seen; --iterations 0 lets it run on"
 
 
@@ -45,7 +47,8 @@ class Ending:
         # These are the most bytes that have been in use at a check, and at any time.
         self.highest = (0, 0)
         self.steady_operations = 0
-        self.steady_since = time.monotonic()
+        self.steady_seconds = 0.0
+        self.checked_at = time.monotonic()
 
     def end(self, when: str) -> None:
         self.iterations = 0
@@ -66,8 +69,9 @@ class Ending:
         used = figures["allocated_bytes"]["all"]
         highest = (max(self.highest[0], used["current"]), max(self.highest[1], used["peak"]))
         self.steady_operations += count
+        before, self.checked_at = self.checked_at, time.monotonic()
+        self.steady_seconds += min(self.checked_at - before, LONGEST_PAUSE)
         if highest != self.highest or self.counter.steps:
-            self.highest, self.steady_operations, self.steady_since = highest, 0, time.monotonic()
-        is_long = time.monotonic() - self.steady_since > STEADY_SECONDS
-        if self.steady_operations >= STEADY_OPERATIONS or (is_long and self.steady_operations > 1000):
+            self.highest, self.steady_operations, self.steady_seconds = highest, 0, 0
+        if self.steady_operations >= STEADY_OPERATIONS or self.steady_seconds >= STEADY_SECONDS:
             self.end(f"{self.steady_operations:,} operations in which its memory did not grow")

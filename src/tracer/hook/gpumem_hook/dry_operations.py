@@ -95,7 +95,7 @@ class Interceptor:
                 return result
         happened = self.report(1, tensors)
         if happened & READ_OUTSIDE:
-            self.doubts.add("code outside PyTorch's operations has read values from the GPU")
+            self.doubts.add("an extension has read made-up values from the GPU")
         if happened & LAUNCHED_OUTSIDE:
             self.values.distrust_last_fills()
         try:

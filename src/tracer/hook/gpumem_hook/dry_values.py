@@ -230,7 +230,7 @@ class Values:
         torch, (first, *_) = self.torch, inputs
         are_exact = all(map(is_exact, inputs))
         if not are_exact:
-            self.doubts.add(f"the shape of {operation.short_name}'s result depends on values")
+            self.doubts.add(f"the shape from {operation.short_name} depends on made-up values")
         if operation.short_name == "nonzero" and not copy_of(first):
             return first.new_empty((first.ndim, first.numel()), dtype=torch.int64).t()
         if any(each.numel() > MOST_INTEGERS for each in inputs) or not operation.runs_on_cpu:

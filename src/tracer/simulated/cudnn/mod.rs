@@ -1,5 +1,8 @@
-//! Simulates cuDNN. Its descriptors keep what they are told, every graph has one engine, and
-//! `workspace` estimates the memory that the real engine would ask for.
+//! Simulates cuDNN. Its descriptors keep what they are told, and `workspace` estimates the memory
+//! that the real engines would ask for.
+//!
+//! Every graph has two engines. PyTorch takes the second, which has no tensor cores, if TF32 is off
+//! or if the first one's workspace does not fit.
 
 mod rnn;
 mod workspace;
@@ -31,7 +34,11 @@ const TENSOR_DIMENSIONS: c_int = 902;
 const TENSOR_STRIDES: c_int = 903;
 const ENGINE_OPERATION_GRAPH: c_int = 1300;
 const ENGINE_GLOBAL_INDEX: c_int = 1301;
+const ENGINE_NUMERICAL_NOTE: c_int = 1303;
+
 const TYPE_BACKEND_DESCRIPTOR: c_int = 15;
+const NOTE_TENSOR_CORE: u64 = 0;
+const ENGINES: u64 = 2;
 
 /// Any of cuDNN's descriptors. The attributes are keyed by `cudnnBackendAttributeName_t`.
 #[derive(Clone, Default)]
@@ -70,12 +77,15 @@ impl Descriptor {
         ]);
     }
 
+    fn has_tensor_cores(&self) -> bool {
+        self.number(ENGINE_GLOBAL_INDEX) == 0
+    }
+
     /// Returns the workspace of a plan or of an engine's configuration.
     fn workspace(&self) -> Option<u64> {
         let configuration = self.part(EXECUTION_PLAN_ENGINE_CONFIG).unwrap_or(self);
-        Some(workspace::of_graph(
-            configuration.part(ENGINECFG_ENGINE)?.part(ENGINE_OPERATION_GRAPH)?,
-        ))
+        let engine = configuration.part(ENGINECFG_ENGINE)?;
+        Some(workspace::of_graph(engine.part(ENGINE_OPERATION_GRAPH)?, engine.has_tensor_cores()))
     }
 }
 
@@ -168,7 +178,7 @@ unsafe extern "C" fn cudnnBackendSetAttribute(
     SUCCESS
 }
 
-/// An attribute that was never set, such as an engine's notes or knobs, is an empty list.
+/// An attribute that was never set, such as an engine's knobs, is an empty list.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cudnnBackendGetAttribute(
     descriptor: Option<&Descriptor>,
@@ -182,10 +192,11 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
     let room = if values.is_null() { 0 } else { room };
     if kind == TYPE_BACKEND_DESCRIPTOR {
         let parts = match (name, descriptor.part(ENGINEHEUR_OPERATION_GRAPH)) {
-            (ENGINEHEUR_RESULTS, Some(graph)) => {
-                let engine = Descriptor::holding(ENGINE_OPERATION_GRAPH, graph.clone());
-                vec![Arc::new(Descriptor::holding(ENGINECFG_ENGINE, engine))]
-            }
+            (ENGINEHEUR_RESULTS, Some(graph)) => Vec::from_iter((0..ENGINES).map(|index| {
+                let mut engine = Descriptor::holding(ENGINE_OPERATION_GRAPH, graph.clone());
+                engine.numbers.insert(ENGINE_GLOBAL_INDEX, vec![index]);
+                Arc::new(Descriptor::holding(ENGINECFG_ENGINE, engine))
+            })),
             _ => descriptor.parts(name).to_vec(),
         };
         // SAFETY: the caller passes `room` descriptors of its own, which receive the results.
@@ -201,8 +212,9 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
         ENGINECFG_WORKSPACE_SIZE | EXECUTION_PLAN_WORKSPACE_SIZE => {
             vec![descriptor.workspace().unwrap_or(0)]
         }
-        OPERATIONGRAPH_ENGINE_GLOBAL_COUNT => vec![1],
-        ENGINE_GLOBAL_INDEX | ENGINECFG_SHARED_MEMORY_USED => vec![0],
+        OPERATIONGRAPH_ENGINE_GLOBAL_COUNT => vec![ENGINES],
+        ENGINE_NUMERICAL_NOTE if descriptor.has_tensor_cores() => vec![NOTE_TENSOR_CORE],
+        ENGINECFG_SHARED_MEMORY_USED => vec![0],
         _ => descriptor.numbers(name).to_vec(),
     };
     // SAFETY: the caller has room for so many values of that kind.

@@ -9,8 +9,6 @@ use crate::node::NODE;
 // These are values of `cudnnBackendAttributeName_t`.
 const CONVOLUTION_FILTER_STRIDES: c_int = 103;
 const OPERATIONGRAPH_OPS: c_int = 801;
-const MATMUL_A_AND_B: [c_int; 2] = [1520, 1521];
-const SDPA_FORWARD_Q: c_int = 2800;
 const SDPA_BACKWARD_Q_AND_K: [c_int; 2] = [2851, 2852];
 /// This has each pass with its attributes for the convolution, its input, its filter and its output.
 const CONVOLUTIONS: [(Pass, [c_int; 4]); 3] = [
@@ -56,7 +54,11 @@ impl Descriptor {
 }
 
 /// Tensor cores need the channels last and padded, so other tensors are copied.
-fn of_convolution(pass: Pass, [convolution, x, w, y]: [&Descriptor; 4]) -> u64 {
+fn of_convolution(
+    pass: Pass,
+    [convolution, x, w, y]: [&Descriptor; 4],
+    wants_tensor_cores: bool,
+) -> u64 {
     let (element, is_last) = (x.element_size(), x.is_channels_last() && y.is_channels_last());
     let groups = (x.dimension(1) / w.dimension(1)).max(1);
     let (inputs, outputs) = (w.dimension(1), (w.dimension(0) / groups).max(1));
@@ -65,13 +67,14 @@ fn of_convolution(pass: Pass, [convolution, x, w, y]: [&Descriptor; 4]) -> u64 {
     let is_first_layer = groups == 1
         && inputs <= 4
         && ((pass == Pass::Forward && taps < 49) || (element == FLOAT && !is_last));
-    // PyTorch lets cuDNN use TF32 by default.
-    let has_tensor_cores = element < FLOAT || (element == FLOAT && NODE.capability >= 80);
+    let has_tensor_cores =
+        wants_tensor_cores && (element < FLOAT || (element == FLOAT && NODE.capability >= 80));
     if is_depthwise || (has_tensor_cores && is_first_layer) {
         return 0;
     }
     if !has_tensor_cores {
-        return u64::from(is_last && pass != Pass::Filter) * (x.bytes() + w.bytes() + y.bytes());
+        return u64::from(is_last && element >= FLOAT && pass != Pass::Filter)
+            * (x.bytes() + w.bytes() + y.bytes());
     }
     let padded = |channels: u64| match channels {
         ..32 if groups > 1 => channels.next_power_of_two(),
@@ -91,33 +94,28 @@ fn of_convolution(pass: Pass, [convolution, x, w, y]: [&Descriptor; 4]) -> u64 {
 }
 
 /// The backward pass sums the query's gradient in floats, and with grouped queries the key's too.
-fn of_attention_backward([query, key]: [&Descriptor; 2]) -> u64 {
+fn sums_of_attention([query, key]: [&Descriptor; 2]) -> u64 {
     let rows = query.elements_from(0) / query.dimension(3);
     let group = query.dimension(1) / key.dimension(1);
     let keys = if group > 1 { key.elements_from(0) * group } else { 0 };
-    FLOAT * (query.elements_from(0) + rows + keys) + LEAST_FOR_ATTENTION
+    FLOAT * (query.elements_from(0) + rows + keys)
 }
 
 fn parts_of<const N: usize>(operation: &Descriptor, names: [c_int; N]) -> Option<[&Descriptor; N]> {
     Vec::from_iter(names.into_iter().map_while(|name| operation.part(name))).try_into().ok()
 }
 
-pub fn of_graph(graph: &Descriptor) -> u64 {
+pub fn of_graph(graph: &Descriptor, wants_tensor_cores: bool) -> u64 {
     let operations = || graph.parts(OPERATIONGRAPH_OPS).iter();
     for (pass, names) in CONVOLUTIONS {
         if let Some(parts) = operations().find_map(|it| parts_of(it, names)) {
-            return of_convolution(pass, parts);
+            return of_convolution(pass, parts, wants_tensor_cores);
         }
     }
-    // Attention is one operation or is spelt out. Then its forward pass has two matmuls and its
-    // backward pass more, of which the first is of the query and the key.
-    let matmuls: Vec<_> = operations().filter_map(|it| parts_of(it, MATMUL_A_AND_B)).collect();
+    // Any other graph is attention. Where its backward pass is spelt out in matmuls, PyTorch adds
+    // the sums to the workspace itself.
     let backward = operations().find_map(|it| parts_of(it, SDPA_BACKWARD_Q_AND_K));
-    let is_forward = matmuls.len() == 2 || operations().any(|it| it.part(SDPA_FORWARD_Q).is_some());
-    match backward.or_else(|| (matmuls.len() > 2).then(|| matmuls[0])) {
-        Some(parts) => of_attention_backward(parts),
-        None => u64::from(is_forward) * LEAST_FOR_ATTENTION,
-    }
+    backward.map_or(0, sums_of_attention) + LEAST_FOR_ATTENTION
 }
 
 /// Only a tensor with its channels last needs a workspace, of about a byte for each twelve elements.

@@ -547,6 +547,13 @@ fn sharing() -> Vec<Record> {
     entries.map(|entry| Record { track: 0, entry }).into()
 }
 
+/// The notes of a dry run, after a local memory that stands for none.
+fn dry_run() -> Vec<Record> {
+    let notes = DryRunNotes { doubts: vec!["At a.py:1".into()], held_back: vec!["a.pt".into()] };
+    let info = TrackInfo { dry_run: Some(notes), ..info_2(0) };
+    vec![Record { track: 0, entry: RecordEntry::Info(Box::new(info)) }]
+}
+
 fn assert_holds(bytes: &[u8], expected: &[Record]) {
     let mut reader = Reader::new(bytes);
     let mut records = Vec::new();
@@ -571,6 +578,7 @@ fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/circumstances.rec"), &circumstances());
     assert_holds(&fixture("versions/2/sources.rec"), &sources());
     assert_holds(&fixture("versions/2/uses.rec"), &uses());
+    assert_holds(&fixture("versions/2/dry-run.rec"), &dry_run());
 }
 
 #[test]
@@ -582,4 +590,5 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&circumstances()), &circumstances());
     assert_holds(&recorded(&sources()), &sources());
     assert_holds(&recorded(&uses()), &uses());
+    assert_holds(&recorded(&dry_run()), &dry_run());
 }
