@@ -114,7 +114,7 @@ fn a_flag_that_a_mode_would_ignore_is_a_usage_error() {
         assert_eq!((code, out.as_str()), (Some(2), ""), "{line} {flag}");
         assert!(err.contains(&format!("`{command}` would ignore {flag} ")), "{line}: {err}");
     }
-    assert!(run(&place, "run --plain --sim t4 true").err.contains("ignore --sim with --plain"));
+    assert!(run(&place, "run --plain --sim t4 true").err.contains("ignore --sim without --dry"));
     assert!(run(&place, "fit --gpu 0 -- true {}").err.contains("ignore --gpu with PROGRAM"));
     assert!(run(&place, "--sim t4 --record r.rec").err.contains("would ignore --record"));
     assert!(!std::path::Path::new(&place.path("r.rec")).exists());

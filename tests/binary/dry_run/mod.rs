@@ -1,3 +1,4 @@
-//! `--dry-run` runs a program on a simulated GPU.
+//! `--dry-run` runs a program on a simulated GPU. Tests with a real PyTorch are in tests/pytorch/.
 
 mod guard;
+mod messages;

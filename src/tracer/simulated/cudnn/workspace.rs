@@ -9,6 +9,7 @@ use crate::node::NODE;
 // These are values of `cudnnBackendAttributeName_t`.
 const CONVOLUTION_FILTER_STRIDES: c_int = 103;
 const OPERATIONGRAPH_OPS: c_int = 801;
+const MATMUL_A_AND_B: [c_int; 2] = [1520, 1521];
 const SDPA_BACKWARD_Q_AND_K: [c_int; 2] = [2851, 2852];
 /// This has each pass with its attributes for the convolution, its input, its filter and its output.
 const CONVOLUTIONS: [(Pass, [c_int; 4]); 3] = [
@@ -93,12 +94,15 @@ fn of_convolution(
     if is_matmul && !is_last { all.min(x.dimension(0) * gradient) } else { all }
 }
 
-/// The backward pass sums the query's gradient in floats, and with grouped queries the key's too.
-fn sums_of_attention([query, key]: [&Descriptor; 2]) -> u64 {
-    let rows = query.elements_from(0) / query.dimension(3);
+/// The backward pass sums the query's gradient in floats, and has one more float for each row.
+fn query_gradient(query: &Descriptor) -> u64 {
+    FLOAT * (query.elements_from(0) + query.elements_from(0) / query.dimension(3))
+}
+
+/// With grouped queries, the key's and the value's gradients are first made for every head.
+fn grouped_gradients([query, key]: [&Descriptor; 2]) -> u64 {
     let group = query.dimension(1) / key.dimension(1);
-    let keys = if group > 1 { key.elements_from(0) * group } else { 0 };
-    FLOAT * (query.elements_from(0) + rows + keys)
+    if group > 1 { 2 * key.bytes() * group } else { 0 }
 }
 
 fn parts_of<const N: usize>(operation: &Descriptor, names: [c_int; N]) -> Option<[&Descriptor; N]> {
@@ -112,10 +116,16 @@ pub fn of_graph(graph: &Descriptor, wants_tensor_cores: bool) -> u64 {
             return of_convolution(pass, parts, wants_tensor_cores);
         }
     }
-    // Any other graph is attention. Where its backward pass is spelt out in matmuls, PyTorch adds
-    // the sums to the workspace itself.
-    let backward = operations().find_map(|it| parts_of(it, SDPA_BACKWARD_Q_AND_K));
-    backward.map_or(0, sums_of_attention) + LEAST_FOR_ATTENTION
+    // Any other graph is attention, as one operation or spelt out. A backward pass that is spelt
+    // out has over two matmuls, the first of the query and the key, and PyTorch adds the query's
+    // gradient to its workspace.
+    let matmuls: Vec<_> = operations().filter_map(|it| parts_of(it, MATMUL_A_AND_B)).collect();
+    let gradients = match operations().find_map(|it| parts_of(it, SDPA_BACKWARD_Q_AND_K)) {
+        Some(parts @ [query, _]) => query_gradient(query) + grouped_gradients(parts),
+        None if matmuls.len() > 2 => grouped_gradients(matmuls[0]),
+        None => 0,
+    };
+    gradients + LEAST_FOR_ATTENTION
 }
 
 /// Only a tensor with its channels last needs a workspace, of about a byte for each twelve elements.
