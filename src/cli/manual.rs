@@ -18,7 +18,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 23] = pages!(
+const PAGES: [(&str, &str); 24] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -36,6 +36,7 @@ const PAGES: [(&str, &str); 23] = pages!(
     "files",
     "tracing",
     "debug",
+    "dry-run",
     "jobs",
     "frameworks",
     "formats",
