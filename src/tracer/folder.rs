@@ -55,7 +55,8 @@ macro_rules! examples {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../assets/examples/", $name)))),*] };
 }
 /// The hook lets a traced Python run these, as in `python -m gpumem_examples.train`.
-const EXAMPLES: [(&str, &str); 3] = examples!["train.py", "generate.py", "llama-7b.json"];
+const EXAMPLES: [(&str, &str); 5] =
+    examples!["__init__.py", "model.py", "train.py", "generate.py", "llama-7b.json"];
 const EXAMPLES_PACKAGE: &str = "gpumem_examples";
 /// Each traced process needs 16 MiB, and the program's own use of shared memory comes first.
 const ROOM_WANTED: u64 = 256 << 20;

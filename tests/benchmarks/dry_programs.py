@@ -18,7 +18,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "assets/examples"
+ASSETS = Path(__file__).resolve().parents[2] / "assets"
 PROGRAMS = {}
 STEPS = 3
 VOCABULARY = 32000
@@ -367,7 +367,8 @@ def cuda_graph():
 
 def example(name, options):
     sys.argv[1:] = ["llama-7b", *options.split()]
-    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    sys.path.insert(0, str(ASSETS))
+    runpy.run_module(f"examples.{name}", run_name="__main__")
 
 
 PROGRAMS["example-train-7b"] = partial(example, "train", "--lora 16 --checkpointing")

@@ -37,7 +37,7 @@ fn a_pytorch_that_cannot_be_used_is_named_even_if_the_import_is_in_a_try() {
 fn only_a_real_run_that_finds_no_gpu_suggests_a_dry_run() {
     let suggests =
         |place: Place, words: &[&str]| place.run(words).err.contains("With --dry-run, a PyTorch");
-    let has_gpu = Place::new().run(&["watch", "--once", "--json"]).code == Some(0);
+    let has_gpu = Place::new().run(&["watch", "--once", "--json"]).last()["gpus"][0].is_object();
     assert_eq!(suggests(Place::new(), &["run", "--plain", "true"]), !has_gpu);
     assert!(!suggests(Place::new(), &["run", "--plain", "--dry-run", "true"]));
     assert!(!suggests(Place::with_standins(), &["run", "--plain", "true"]));

@@ -67,7 +67,8 @@ fn room_left(reading: &Reading, memory: &MemoryMetric) -> Option<Bytes> {
 /// taken during its loop.
 fn samples_to_judge<'a>(moment: Moment<'a>) -> Option<&'a [Sample]> {
     let track = moment.track;
-    let mut samples = Some(track.samples()).filter(|_| track.info.has_real_times())?;
+    // A dry run's rates and host memory are not those of a real run.
+    let mut samples = Some(track.samples()).filter(|_| track.info.dry_run.is_none())?;
     if moment.position() < track.end() {
         samples = &samples[..samples.partition_point(|sample| sample.time <= moment.time())];
     }
