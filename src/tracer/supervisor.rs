@@ -126,15 +126,9 @@ impl Supervisor {
             paths.filter_map(|path| Some((maker_of(&path)?, path))).collect();
         rings.sort();
         for (pid, path) in rings {
-            let process = self.processes.entry(pid).or_insert_with(|| {
-                TracedProcess::new(
-                    pid,
-                    folder,
-                    self.dry_run.as_ref(),
-                    &mut self.host,
-                    &mut self.sink,
-                )
-            });
+            let dry_run = self.dry_run.as_ref();
+            let new = || TracedProcess::new(pid, folder, dry_run, &mut self.host, &mut self.sink);
+            let process = self.processes.entry(pid).or_insert_with(new);
             // What it reported before an exec comes first.
             process.read_ring(&mut self.monitor, &mut self.sink);
             let beside = path.with_extension("visible");
@@ -154,15 +148,9 @@ impl Supervisor {
         let folder = self.folder.as_ref().map_or(Path::new(""), RunFolder::path);
         for &pid in pids_in(inventory).difference(&pids_in(&self.inventory)) {
             if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
-                let new = || {
-                    TracedProcess::new(
-                        pid,
-                        folder,
-                        self.dry_run.as_ref(),
-                        &mut self.host,
-                        &mut self.sink,
-                    )
-                };
+                let dry_run = self.dry_run.as_ref();
+                let new =
+                    || TracedProcess::new(pid, folder, dry_run, &mut self.host, &mut self.sink);
                 self.processes.entry(pid).or_insert_with(new);
             }
         }

@@ -69,7 +69,12 @@ def only_logs():
             break
         if loss.item() > 100:
             print("the loss is large")
-        print(f"{step}: {loss:.3f} {total} {correct} {loss}")
+        print(f"{step}: {loss:.3f} {total} {correct} {loss}", "good" if total < 1 else "bad")
+    print(torch.randn(8, device="cuda"))
+    if loss > 100:
+        print("the last loss is large")
+    if sys.argv[1] == "only_logs":
+        torch.empty(8, device="cuda")
 
 
 def doubtful():
@@ -85,6 +90,37 @@ def doubtful():
         if error < 0.001:  # branch
             break
     show(chosen.numel())
+
+
+def chooses_a_size():
+    accuracy = torch.randn(300_000, device="cuda").mean().item()
+    torch.empty(GIB if accuracy > 2 else 1, device="cuda")  # chosen
+
+
+def grows_under_its_peak():
+    """A prompt's activations make the peak, and the KV cache takes long to pass it."""
+    torch.empty(6 * GIB, dtype=torch.uint8, device="cuda")
+    x, cache = torch.zeros(300_000, device="cuda"), []
+    for _ in range(800):
+        cache.append(torch.empty(10 << 20, dtype=torch.uint8, device="cuda"))
+        for _ in range(1000):
+            x.neg_()
+
+
+def cudnn():
+    images = torch.randn(8, 16, 64, 64, device="cuda")
+    layers = nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32), nn.ConvTranspose2d(32, 8, 3), nn.Flatten(2)
+    sequences = nn.Sequential(*layers).cuda()(images)
+    output, _ = nn.LSTM(4096, 128).cuda()(sequences)
+    output.sum().backward()
+    show(output.shape, output.grad_fn.name())
+
+
+def skips_a_batch():
+    try:
+        torch.empty(100 * GIB, device="cuda")
+    except torch.OutOfMemoryError:
+        list(steps(2))
 
 
 def fails_on_a_value():

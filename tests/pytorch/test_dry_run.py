@@ -23,7 +23,7 @@ class DryRun(WithPyTorch):
         """Returns the lines of JSON that a program printed, the report, and all of stderr."""
         command = PROGRAM, "run", "--dry-run", "--json", *flags, "--", *words
         done = self.run_command(*command, code=code)
-        printed = [json.loads(it) for it in done.stdout.splitlines() if it.startswith(('[', '{"'))]
+        printed = [json.loads(it) for it in done.stdout.splitlines() if it.startswith(("[", '{"'))]
         return printed, json.loads(done.stderr.splitlines()[-1]), done.stderr
 
     def case(self, name, *flags, code=0):
@@ -37,7 +37,9 @@ class DryRun(WithPyTorch):
     def test_it_runs_out_of_memory_with_pytorchs_own_error(self):
         printed, report, errors = self.case("fills_the_gpu", "--sim", "8GiB", code=1)
         self.assertEqual(printed[-1], [7])
-        self.assertIn("Tried to allocate 1024.00 MiB. GPU 0 has a total capacity of 8.00 GiB", errors)
+        self.assertIn(
+            "Tried to allocate 1024.00 MiB. GPU 0 has a total capacity of 8.00 GiB", errors
+        )
         self.assertEqual(report["cause"], "device-full")
         self.assertIn("runs out of memory on a simulated", report["dry_run"]["summary"])
         self.assertIn(line_of("fills"), report["largest"][0]["site"])
@@ -66,6 +68,25 @@ class DryRun(WithPyTorch):
         self.assertEqual(len(doubts), 3)
         for doubt, kind in zip(doubts, ("shape", "size", "branch")):
             self.assertRegex(doubt, rf"{line_of(kind)}, .*{kind}")
+
+    def test_a_float_that_chooses_a_size_is_named(self):
+        (doubt,) = self.case("chooses_a_size")[1]["dry_run"]["doubts"]
+        self.assertIn(line_of("chosen"), doubt)
+
+    def test_a_cache_that_grows_under_the_peak_keeps_the_run_going(self):
+        _, report, _ = self.case("grows_under_its_peak", "--sim", "8GiB", code=1)
+        self.assertEqual(report["cause"], "device-full")
+
+    def test_a_caught_error_is_called_so(self):
+        self.assertIn("catches the error", self.case("skips_a_batch")[1]["dry_run"]["summary"])
+
+    def test_cudnns_layers_run(self):
+        self.assertEqual(self.case("cudnn")[0], [[[8, 8, 128], "CudnnRnnBackward0"]])
+
+    def test_too_few_gpus_for_the_ranks_are_pointed_out(self):
+        self.environment["LOCAL_WORLD_SIZE"] = "4"
+        (doubt,) = self.case("properties", "--devices", "2")[1]["dry_run"]["doubts"]
+        self.assertIn("--devices 4", doubt)
 
     def test_a_failure_is_traced_to_a_made_up_value(self):
         _, report, _ = self.case("fails_on_a_value", code=1)
@@ -152,12 +173,22 @@ class DryRun(WithPyTorch):
 
     @unittest.skipIf(VERSION != RECORDED_VERSION, "the real runs were of another version")
     def test_peaks_are_those_of_a_real_h100(self):
-        names = "trainer-lora", "generate-greedy", "gpt2-fp16", "mixtral", "resnet50", "lstm", "fsdp"
+        names = (
+            "trainer-lora",
+            "generate-greedy",
+            "gpt2-fp16",
+            "mixtral",
+            "resnet50",
+            "lstm",
+            "fsdp",
+        )
         for name in names:
             with self.subTest(name):
                 printed, _, _ = self.dry("python", HERE.parent / "benchmarks/dry_programs.py", name)
                 dry, real = printed[-1], REAL["programs"][name]
-                self.assertAlmostEqual(dry["peak_requested"] / real["peak_requested"], 1, delta=0.001)
+                self.assertAlmostEqual(
+                    dry["peak_requested"] / real["peak_requested"], 1, delta=0.001
+                )
                 self.assertAlmostEqual(dry["outside"], real["outside"], delta=8 * MIB)
 
     @unittest.skipIf(VERSION != RECORDED_VERSION, "the real runs were of another version")

@@ -18,7 +18,7 @@ mod reasons;
 mod report;
 mod tables;
 
-pub use dry_run::dry_run_notes;
+pub use dry_run::{DryRunOutcome, dry_run_notes};
 pub use failure::{OomDiagnosis, failure_at, shortage_at};
 pub use growth::{growth, growth_so_far};
 pub use live::LiveDiagnosis;

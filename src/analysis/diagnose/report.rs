@@ -149,7 +149,8 @@ pub fn report_on(
     report.notes.extend(focus.failure.and_then(|_| notes::where_it_failed(history, track)));
     report.notes.extend(notes::of_history(history, track));
     report.notes.extend(notes::of_moment(&focus));
-    report.dry_run = dry_run::report(history, track, &focus.account.gpu, report.verdict.cause);
+    let is_survived = report.failures.iter().all(|it| it.survived);
+    report.dry_run = dry_run::report(history, track, &focus.account.gpu, is_survived);
     report.holdings = holdings(&focus);
     report.tables = tables(&focus, &report.holdings);
     if report.verdict.reasons.iter().any(|it| it.kind == ReasonKind::Outlier) {

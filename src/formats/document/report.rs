@@ -95,16 +95,22 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'
     let verdict = &report.verdict;
     let findings = report.findings.iter().filter(|finding| !verdict.has_reason_for(finding));
     let mut blocks = answer(verdict, of_findings(findings), saving);
+    let mut limits = &report.notes[..];
     if let Some(DryRunReport { summary, notes }) = &report.dry_run {
         let mut lines = items(Tone::Warning, "Dry run: ", [summary]);
         lines.extend(items(Tone::Warning, "  Doubt: ", &notes.doubts));
         lines.extend(items(Tone::Plain, "  ", &notes.held_back));
-        // A verdict on a program that never reached the GPU would only bury the reason.
-        if report.figures.allocations.unwrap_or(0) == 0 && report.failures.is_empty() {
-            lines.extend(items(Tone::Plain, "  ", &report.notes));
-            return vec![list("Dry run", lines)];
+        let is_unused = report.figures.allocations.unwrap_or(0) == 0;
+        // Where the program did not get through, the notes say why, and a verdict would bury them.
+        if report.failures.is_empty() && (is_unused || verdict.cause == OomCause::Undetermined) {
+            lines.extend(items(Tone::Plain, "  ", std::mem::take(&mut limits)));
+            blocks = vec![list("Dry run", lines)];
+            if is_unused {
+                return blocks;
+            }
+        } else {
+            blocks.splice(..0, [list("Dry run", lines), DocBlock::Break]);
         }
-        blocks.splice(..0, [list("Dry run", lines), DocBlock::Break]);
     }
     blocks.extend(report.gauge.as_ref().map(|_| DocBlock::Break));
     blocks.push(DocBlock::Shortage { gauge: report.gauge.as_ref(), gaps: report.gaps.as_ref() });
@@ -123,6 +129,6 @@ pub fn of_report<'a>(report: &'a Report, saving: Option<&str>) -> Vec<DocBlock<'
     if let Some(figures) = report.figures.sentence() {
         blocks.extend([DocBlock::Break, list("The whole run", items(Tone::Plain, "", [figures]))]);
     }
-    blocks.push(list("Limits of the source", items(Tone::Faint, "Note: ", &report.notes)));
+    blocks.push(list("Limits of the source", items(Tone::Faint, "Note: ", limits)));
     blocks
 }

@@ -1,7 +1,8 @@
-//! The overview's one-line alerts: the current event, a dry run's doubt, a possible leak, unused
+//! The overview's one-line alerts: the current event, a dry run's outcome, a possible leak, unused
 //! memory, or an allocator setting that does better.
 
 use gpumem_analysis::debug::{event_number, one_line};
+use gpumem_analysis::diagnose::DryRunOutcome;
 use gpumem_core::model::Finding;
 
 use super::canvas::{StyledLine, faint, fit_width, join_caption, plain, styled};
@@ -51,8 +52,14 @@ pub fn lines(app: &App, room: usize) -> Vec<StyledLine> {
     let has_user_names = app.covers().has_user_names();
     let event = current_event(app).map(|(lead, words)| line(TextStyle::Strong, &lead, &words, "e"));
     let dry_run = app.track().and_then(|track| track.info.dry_run.as_ref()).map(|notes| {
+        let lead = match DryRunOutcome::of(&app.history) {
+            DryRunOutcome::Fits => "Dry run: it fits. ",
+            DryRunOutcome::OutOfMemory => "Dry run: out of memory. ",
+            DryRunOutcome::Failed(_) => "Dry run: it failed. ",
+            DryRunOutcome::FitsSoFar | DryRunOutcome::Unused => "Dry run: ",
+        };
         let words = notes.doubts.first().map_or("No kernel runs, so values are made up.", |it| it);
-        line(TextStyle::Warning, "Dry run: ", words, "6")
+        line(TextStyle::Warning, lead, words, "6")
     });
     event
         .into_iter()

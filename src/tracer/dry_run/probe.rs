@@ -19,6 +19,7 @@ try:
 except ImportError as error:
     sys.exit(f'{sys.executable} cannot import PyTorch: {error}')
 assert torch.ones(4, device='cuda').sum().item() == 4
+torch.nn.Conv2d(8, 8, 1).cuda()(torch.ones(1, 8, 4, 4, device='cuda'))
 print(f'PyTorch {torch.__version__} in {sys.executable}')";
 
 /// Returns which PyTorch ran on the simulated GPU, or else why none did.

@@ -70,6 +70,8 @@ pub struct Trial {
     signals: PendingSignals,
     inherited: InheritedSignals,
     end: Option<TrialEnd>,
+    /// A dry run's saves are thrown away, so none is waited for.
+    is_dry: bool,
 }
 
 /// Runs the watchdog process. Left alone, a measuring run would train on and save its checkpoints.
@@ -107,7 +109,8 @@ impl Trial {
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
         let supervisor = Supervisor::new(setup, program.id(), LONGEST_INTERVAL, None);
-        Ok(Self { program, watchdog, supervisor, folder: path, signals, inherited, end: None })
+        let (folder, is_dry) = (path, dry_run.is_some());
+        Ok(Self { program, watchdog, supervisor, folder, signals, inherited, end: None, is_dry })
     }
 
     /// Takes note of a signal that would have ended us, and returns whether it was the second.
@@ -183,7 +186,7 @@ impl Trial {
                 self.supervisor.ask_to_halt(HaltAt::Allocation);
             }
             let (halted, are_all) = self.collect(observer);
-            if self.is_interrupted_twice() {
+            if self.is_interrupted_twice() || self.is_dry {
                 terminator.kill_now();
                 return terminator;
             }

@@ -23,7 +23,10 @@ MOST_DOUBTS = 3
 # Calls with these names read a tensor's values.
 READERS = ("item", "tolist", "numpy", "cpu", "to", "copy_", "int", "float", "bool", "equal")
 # These attributes and calls tell nothing of a tensor's values.
-METADATA = ("shape", "dtype", "device", "ndim", "size", "numel", "dim", "len", "isinstance")
+METADATA = (
+    *("shape", "dtype", "device", "ndim", "size", "numel", "dim", "len", "isinstance"),
+    *("data_ptr", "is_contiguous"),
+)
 # Calls with these names take sizes.
 SIZE_TAKERS = (
     *("range", "arange", "zeros", "ones", "empty", "full", "rand", "randn", "view", "reshape"),
@@ -31,8 +34,8 @@ SIZE_TAKERS = (
 )
 # Calls with these names leave the memory as it is, so a branch to them does not matter.
 REPORTERS = ("print", "warn", "warning", "warning_once", "info", "debug", "error", "write")
-# PyTorch's functions with these names read values only to show or to save them.
-PRINTERS = ("__repr__", "__format__", "_save")
+# Functions with these names read values only to show or to save them.
+PRINTERS = ("__repr__", "__format__", "_save", "save_file")
 PACKAGES = "-packages" + os.sep
 IN_LIBRARY = " (in "
 BRANCH = "a branch depends on a made-up value"
@@ -58,7 +61,8 @@ def own_parts(statement: ast.stmt) -> Iterator[ast.AST]:
     """Yields a statement's expressions, without those of the statements inside it."""
     for part in ast.iter_child_nodes(statement):
         if isinstance(part, ast.expr):
-            yield from ast.walk(part)
+            # All uses of an operator share one node, so those nodes would tie strangers together.
+            yield from (it for it in ast.walk(part) if isinstance(it, ast.expr))
 
 
 def only_reports(statement: ast.stmt) -> bool:
@@ -68,38 +72,68 @@ def only_reports(statement: ast.stmt) -> bool:
     return is_call or isinstance(statement, (ast.Raise, ast.Assert))
 
 
-def effect_of(statement: ast.stmt, has_value: Callable[[Any], bool], is_size: bool) -> str | None:
-    """Says what a statement does with a value. `has_value` tells the expressions that contain it."""
+def sizes_in(part: ast.AST) -> list[Any]:
+    """Returns the parts of an expression that are sizes. The second argument of `full` is none."""
+    if isinstance(part, ast.Call) and name_of(part) in SIZE_TAKERS:
+        return part.args[:1] if name_of(part) == "full" else part.args
+    return [part] if isinstance(part, ast.Slice) else []
+
+
+def conditions_in(statement: ast.stmt) -> Iterator[ast.AST]:
+    """Yields the tests that choose what runs. `a if test else b` counts if it chooses a call."""
+    if isinstance(statement, (ast.If, ast.While)):
+        yield statement.test
+    for part in own_parts(statement):
+        if isinstance(part, ast.IfExp):
+            arms = (*ast.walk(part.body), *ast.walk(part.orelse))
+            if any(isinstance(it, ast.Call) for it in arms):
+                yield part.test
+
+
+def effect_of(statement: ast.stmt, has_value: Callable[[Any], bool]) -> str | None:
+    """Says what a statement does with a value. `has_value` tests an expression for it."""
     if only_reports(statement):
         return None
-    if isinstance(statement, (ast.If, ast.While)) and has_value(statement.test):
+    if any(map(has_value, conditions_in(statement))):
         return BRANCH
-    for part in own_parts(statement) if is_size else ():
-        takes_size = isinstance(part, ast.Call) and name_of(part) in SIZE_TAKERS
-        if any(map(has_value, vars(part)["args"] if takes_size else [])):
-            return SIZE
-        if isinstance(part, ast.Slice) and has_value(part):
-            return SIZE
+    if any(has_value(size) for part in own_parts(statement) for size in sizes_in(part)):
+        return SIZE
     return RETURNED if isinstance(statement, ast.Return) and has_value(statement.value) else None
+
+
+def statements_from(first: ast.stmt, around: list[ast.stmt], tree: ast.AST) -> list[ast.stmt]:
+    """Returns the statements of its function that can run from `first` on, in that order."""
+
+    def start(statement: ast.stmt) -> tuple[int, int]:
+        return statement.lineno, statement.col_offset
+
+    loop_starts: list[tuple[int, int]] = []
+    for outer in around:
+        if isinstance(outer, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            tree, loop_starts = outer, []
+        elif isinstance(outer, (ast.For, ast.AsyncFor, ast.While)):
+            loop_starts.append(start(outer))
+    earliest = min([*loop_starts, start(first)])
+    found = [it for it in ast.walk(tree) if isinstance(it, ast.stmt) and start(it) >= earliest]
+    return sorted(found, key=lambda it: (start(it) < start(first), start(it)))
 
 
 @lru_cache(maxsize=4096)
 def follow_value(file: str, line: int, is_size: bool, callee: str | None) -> tuple[str | None, int]:
-    """Returns what becomes of the value that a line reads or gets from `callee`, and on which line."""
+    """Returns what becomes of the value that a line reads or gets from `callee`, and where."""
     statements = [it for it in ast.walk(parsed(file)) if isinstance(it, ast.stmt)]
     around = [it for it in statements if it.lineno <= line <= (it.end_lineno or 0)]
     if not around:
         return None, line
-    functions = [it for it in around if isinstance(it, (ast.FunctionDef, ast.AsyncFunctionDef))]
-    if functions:
-        statements = [it for it in ast.walk(functions[-1]) if isinstance(it, ast.stmt)]
-    first = around[-1]
+    # Semicolons put several statements on one line.
+    on_line = [it for it in around if it.lineno == around[-1].lineno]
+    parts = [part for statement in on_line for part in own_parts(statement)]
     sources = [callee] if callee else READERS
-    calls = [it for it in own_parts(first) if isinstance(it, ast.Call) and name_of(it) in sources]
-    if not calls and not callee and is_size and not only_reports(first):
+    calls = [it for it in parts if isinstance(it, ast.Call) and name_of(it) in sources]
+    if not calls and not callee and is_size and not all(map(only_reports, on_line)):
         # PyTorch has turned a tensor into a number by itself, as in `x[:n]`.
-        return BRANCH if isinstance(first, (ast.If, ast.While)) else SIZE, line
-    reads = calls or list(own_parts(first))
+        return BRANCH if isinstance(on_line[0], (ast.If, ast.While)) else SIZE, line
+    reads = calls or parts
     names: set[str | None] = set()
 
     def has_value(node: ast.AST | None) -> bool:
@@ -109,9 +143,8 @@ def follow_value(file: str, line: int, is_size: bool, callee: str | None) -> tup
         return is_source or any(map(has_value, ast.iter_child_nodes(node)))
 
     outcome: tuple[str | None, int] = None, line
-    # A loop can bring the value back to an earlier line.
-    for statement in sorted(statements, key=lambda it: (it.lineno < first.lineno, it.lineno)):
-        effect = effect_of(statement, has_value, is_size)
+    for statement in statements_from(on_line[0], around, parsed(file)):
+        effect = effect_of(statement, has_value)
         if effect in (BRANCH, SIZE):
             return effect, statement.lineno
         outcome = (effect, line) if effect else outcome
@@ -123,12 +156,17 @@ def follow_value(file: str, line: int, is_size: bool, callee: str | None) -> tup
     return outcome
 
 
+def is_printing(frames: list[FrameType]) -> bool:
+    return any(frame.f_code.co_name in PRINTERS for frame in frames)
+
+
 def place_of(frames: list[FrameType], line: int) -> str:
-    """Names the user's innermost line, and the line in a library if the innermost frame is there."""
+    """Names the user's innermost line, and also the innermost of all if that is in a library."""
 
     def at(frame: FrameType) -> str:
         number = line if frame is frames[0] else frame.f_lineno
-        return f"{os.path.basename(frame.f_code.co_filename)}:{number}"
+        folder, _, in_package = frame.f_code.co_filename.rpartition(PACKAGES)
+        return f"{in_package if folder else os.path.basename(in_package)}:{number}"
 
     def is_users(frame: FrameType) -> bool:
         file = frame.f_code.co_filename
@@ -152,14 +190,15 @@ class Doubts:
         frames = frames or program_frames()
         place = place_of(frames, line or frames[0].f_lineno) if frames else "the backward pass"
         users_line = place.partition(IN_LIBRARY)[0]
-        if users_line not in self.places and len(self.places) < MOST_DOUBTS:
+        is_new = users_line not in self.places and len(self.places) < MOST_DOUBTS
+        if is_new and not is_printing(frames):
             self.places.add(users_line)
             self.channel.send("doubt", f"At {place}, {reason}. What follows may differ.")
 
     def note_read(self, dtype: Any) -> None:
         """Follows a made-up value that the program has just read."""
         frames = program_frames()
-        if not frames or any(frame.f_code.co_name in PRINTERS for frame in frames):
+        if not frames or is_printing(frames):
             return
         self.last_read = place_of(frames, frames[0].f_lineno)
         is_size = not dtype.is_floating_point and dtype != self.torch.bool

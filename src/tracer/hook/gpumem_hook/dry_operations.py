@@ -101,8 +101,8 @@ class Interceptor:
         try:
             result = operation.redispatch(keyset, *arguments, **named)
         except BaseException as error:
-            is_unsupported = self.report(-1, []) & UNSUPPORTED_INSIDE
-            is_unsupported = is_unsupported or REAL_LIBRARIES.search(str(error))
+            happened = self.report(-1, [])
+            is_unsupported = happened & UNSUPPORTED_INSIDE or REAL_LIBRARIES.search(str(error))
             if not is_unsupported or type(error) is not RuntimeError:
                 raise
             result = self.estimate(operation, arguments, named)

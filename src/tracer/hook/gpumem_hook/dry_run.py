@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # The supervisor's dry_run/mod.rs writes the simulated library here, in the run's folder.
 LIBRARY = "lib/libcuda.so.1"
+# This starts with the number of GPUs, as protocol/simulated.rs writes it.
+NODE_VARIABLE = "GPUMEM_SIMULATED_GPUS"
 CUDA_VERSIONS = ("12", "13")
 OLDEST_PYTORCH = (2, 6)
 # This is the exit code of a program that a dry run cannot follow.
@@ -91,9 +93,13 @@ class DryRun:
         ending = Ending(torch, self.channel, self.iterations)
         self.interceptor = Interceptor(torch, self.library, self.channel, ending.after_operations)
         torch.cuda._lazy_call(self.interceptor.install)
+        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+        if ranks.isdecimal() and int(ranks) > int(os.environ[NODE_VARIABLE].partition(",")[0]):
+            advice = f"--devices {ranks} gives each its own"
+            self.channel.send("doubt", f"There are more ranks than simulated GPUs; {advice}.")
 
     def forbid_compiling(self, module: Any) -> None:
-        """Dynamo makes an `OutputGraph` when it first traces a function, and not for a decorator."""
+        """Dynamo makes an `OutputGraph` when it first traces a function, not for a decorator."""
         module.OutputGraph.__init__ = lambda *_, **__: self.stop(NO_COMPILER)
 
     def forbid_jax(self, module: Any) -> None:

@@ -100,7 +100,7 @@ class Operation:
             number = arguments[place]
             if isinstance(number, (int, float, complex)):
                 others = [arguments[at] for at in self.tensor_places if at != place]
-                other = others[-1] if others and others[-1] is not None else number
+                other: Any = others[-1] if others and others[-1] is not None else number
                 dtype = torch.result_type(other, number)
                 # With dimensions, the other tensor decides the type, and the number stays exact.
                 if getattr(other, "ndim", 0) and other.is_floating_point() and not dtype.is_complex:
@@ -164,7 +164,7 @@ class Values:
 
     @cached_property
     def random_numbers(self) -> Any:
-        """They are always the same, so that a checkpoint's second forward pass repeats its first."""
+        """They never change, so that a checkpoint's second forward pass repeats its first."""
         torch = self.torch
         generator = torch.Generator("cpu").manual_seed(0)
         return torch.rand(MOST_INTEGERS, generator=generator, dtype=torch.float32, device="cpu")

@@ -191,7 +191,7 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
     let Some(descriptor) = descriptor else { return BAD_PARAM };
     let room = if values.is_null() { 0 } else { room };
     if kind == TYPE_BACKEND_DESCRIPTOR {
-        let parts = match (name, descriptor.part(ENGINEHEUR_OPERATION_GRAPH)) {
+        let mut parts = match (name, descriptor.part(ENGINEHEUR_OPERATION_GRAPH)) {
             (ENGINEHEUR_RESULTS, Some(graph)) => Vec::from_iter((0..ENGINES).map(|index| {
                 let mut engine = Descriptor::holding(ENGINE_OPERATION_GRAPH, graph.clone());
                 engine.numbers.insert(ENGINE_GLOBAL_INDEX, vec![index]);
@@ -199,6 +199,10 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
             })),
             _ => descriptor.parts(name).to_vec(),
         };
+        // With no room, the caller asks how many there are, and else how many it has received.
+        if room > 0 {
+            parts.truncate(room as usize);
+        }
         // SAFETY: the caller passes `room` descriptors of its own, which receive the results.
         unsafe {
             let handles = read_numbers(values, room.min(parts.len() as i64), size_of::<usize>());
