@@ -14,7 +14,8 @@ GIB = 2**30
 
 
 def show(*values):
-    print(json.dumps(values), flush=True)
+    # One write keeps the lines of several ranks apart.
+    print(json.dumps(values) + "\n", end="", flush=True)
 
 
 def steps(count, model=None, device="cuda"):

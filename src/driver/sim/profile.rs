@@ -18,9 +18,9 @@ macro_rules! built_in {
 }
 
 #[rustfmt::skip]
-const BUILT_IN: [(&str, &str); 15] = built_in!(
-    "h100", "h200", "a100", "a100-40gb", "l40s", "l4", "t4", "rtx5090", "rtx4090", "rtx3090",
-    "rtx3060", "rtx6000", "rtx3090-wsl2", "rtx4050-wsl2", "windows-mcdm"
+const BUILT_IN: [(&str, &str); 16] = built_in!(
+    "h100", "h200", "a100", "a100-80gb", "a100-40gb", "l40s", "l4", "t4", "rtx5090", "rtx4090",
+    "rtx3090", "rtx3060", "rtx6000", "rtx3090-wsl2", "rtx4050-wsl2", "windows-mcdm"
 );
 /// A GPU that is given only by its size is this one in all else.
 const BASE_OF_SIZE: &str = "rtx4090";
