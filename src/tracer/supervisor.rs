@@ -165,7 +165,7 @@ impl Supervisor {
         process.close(ending, &mut self.sink);
     }
 
-    fn sample(&mut self, now: Time) {
+    pub fn sample(&mut self, now: Time) {
         let inventory = GpuInventory { time: now, ..self.monitor.inventory().unwrap_or_default() };
         self.adopt_untraced(&inventory);
         for process in self.processes.values_mut() {

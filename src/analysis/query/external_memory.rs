@@ -189,8 +189,10 @@ pub(super) fn limit_at_failure(moment: Moment) -> Option<ProcessLimit> {
 /// stored, so this weights each one by how long it held.
 fn samples_around(track: &Track, time: Option<Time>) -> Vec<&Sample> {
     let Some(last) = track.samples().last() else { return Vec::new() };
-    // The newest is outvoted until it has held for a while.
     let middle = match time.unwrap_or(last.time) {
+        // A dry run's whole loop can lie between two samples, so those after it count.
+        time if track.info.dry_run.is_some() => time + SAMPLE_INTERVAL * MEDIAN_RADIUS,
+        // The newest is outvoted until it has held for a while.
         time if time >= last.time + SAMPLE_INTERVAL * MEDIAN_RADIUS => time,
         time => time.min(earlier(last.time, SAMPLE_INTERVAL)),
     };

@@ -19,6 +19,7 @@ use gpumem_protocol::ring::HaltAt;
 
 use self::terminator::{QUIET_TIMEOUT, SHORT_QUIET_TIMEOUT, STEP, TerminationStep, Terminator};
 use self::tree::ProcessTree;
+use super::clock;
 use super::dry_run::DryRunOptions;
 use super::environment::TracedParts;
 use super::helper_process::HelperProcess;
@@ -180,13 +181,19 @@ impl Trial {
         let is_at_work = self.supervisor.was_traced() && self.end != Some(TrialEnd::OutOfMemory);
         let mut terminator =
             Terminator::new(tree, if is_at_work { QUIET_TIMEOUT } else { SHORT_QUIET_TIMEOUT });
+        if self.is_dry {
+            // Its loop may have been shorter than the interval between samples.
+            self.supervisor.sample(clock::now());
+            terminator.kill_now();
+            return terminator;
+        }
         let mut next_halt = Instant::now();
         loop {
             if Instant::now() >= next_halt {
                 self.supervisor.ask_to_halt(HaltAt::Allocation);
             }
             let (halted, are_all) = self.collect(observer);
-            if self.is_interrupted_twice() || self.is_dry {
+            if self.is_interrupted_twice() {
                 terminator.kill_now();
                 return terminator;
             }

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from .dry_values import Operation, Values, distrust, is_discrete, is_exact, tensors_in
+from .frames import program_frames
 
 # A collective of larger tensors than these, in bytes, moves nothing.
 MOST_INTEGER_BYTES = 1 << 20
@@ -29,6 +30,15 @@ WATCHDOG_SECONDS = 0.1
 EARLY_STEPS = 2
 # These are the methods that do what a `ReduceOp` does, by its number.
 REDUCTIONS = {0: "sum", 1: "mean", 2: "prod", 3: "amin", 4: "amax"}
+
+
+def number_of(reduction: Any) -> int:
+    """PyTorch 2.6 hides it from kernels, so there it is read from the call of `all_reduce`."""
+    if hasattr(reduction, "op"):
+        return int(reduction.op())
+    calls = (frame for frame in program_frames() if frame.f_code.co_name == "all_reduce")
+    given = next(calls).f_locals["op"]
+    return int(getattr(given, "op", given))
 
 
 class Collectives:
@@ -75,11 +85,11 @@ class Collectives:
             if name == "broadcast_":
                 parts, are_exact = [parts[arguments[2]]], [are_exact[arguments[2]]]
             elif name == "allreduce_":
-                parts = [getattr(parts, REDUCTIONS[arguments[2].op()])(0)]
+                parts = [getattr(parts, REDUCTIONS[number_of(arguments[2])])(0)]
             elif name == "_allgather_base_":
                 parts = [parts.view(outputs[0].shape)]
             for output, part in zip(outputs, parts):
                 self.values.keep(output, part, all(are_exact))
-        except (RuntimeError, KeyError, AttributeError):
+        except (RuntimeError, KeyError, AttributeError, StopIteration):
             # The rank that holds the store has ended, or the reduction is of another kind.
             distrust(outputs)

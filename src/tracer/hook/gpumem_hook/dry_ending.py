@@ -26,6 +26,8 @@ WINDOWS_UNTIL_NOTICE = 12
 STILL_GROWING = "memory is still growing, so the dry run goes on; Ctrl-C ends it with a report"
 # A longer pause, as in the debugger or a download, counts as only this many seconds.
 LONGEST_PAUSE = 2
+# The supervisor samples the memory outside the allocator, and a short loop can end before it has.
+SECONDS_FOR_A_SAMPLE = 0.2
 ADVICE = "so what comes later was not seen; --iterations 0 lets it run on"
 
 
@@ -62,6 +64,7 @@ class Ending:
     def end(self, when: str) -> None:
         self.iterations = 0
         self.channel.send("note", f"The dry run ended the program after {when}, {ADVICE}.")
+        time.sleep(SECONDS_FOR_A_SAMPLE)
         exit_now(0)
 
     def after_step(self, steps: list[int]) -> None:

@@ -207,7 +207,9 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
         unsafe {
             let handles = read_numbers(values, room.min(parts.len() as i64), size_of::<usize>());
             for (handle, part) in handles.into_iter().zip(&parts) {
-                (handle as *mut Descriptor).as_mut().map(|place| place.clone_from(part));
+                if let Some(place) = (handle as *mut Descriptor).as_mut() {
+                    place.clone_from(part);
+                }
             }
         }
         return count.set(parts.len() as i64);

@@ -159,7 +159,9 @@ extern "C" fn cudnnGetRNNWeightParams(
     let Some(&[rows, columns]) = matrices.get(id as usize) else { return super::BAD_PARAM };
     let describe = |tensor: Option<&mut Descriptor>, columns| {
         let strides = vec![rows * columns, columns, 1];
-        tensor.map(|it| it.set_tensor(network.data_type, vec![1, rows, columns], strides));
+        if let Some(tensor) = tensor {
+            tensor.set_tensor(network.data_type, vec![1, rows, columns], strides);
+        }
     };
     describe(matrix, columns);
     describe(bias, 1);
