@@ -1,6 +1,8 @@
 //! Says what a report on a dry run must say first: that it is simulated, and what is in doubt.
 
-use gpumem_core::model::{DryRunNotes, DryRunReport, GpuAccount, ProcessEnd, UsageCategory};
+use gpumem_core::model::{
+    DryRunNotes, DryRunReport, GpuAccount, ProcessEnd, ProcessExit, UsageCategory,
+};
 use gpumem_core::store::{History, Track};
 use itertools::Itertools;
 
@@ -20,13 +22,21 @@ pub fn dry_run_notes<'a>(tracks: impl IntoIterator<Item = &'a Track>) -> Option<
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DryRunOutcome {
     Fits,
-    /// The program is still running, or its recording is cut off.
+    /// The program is still running or was asked to stop, or its recording is cut off.
     FitsSoFar,
     OutOfMemory,
     /// A process ended in this way for another reason than memory.
     Failed(ProcessEnd),
     /// The program has not used the GPU.
     Unused,
+}
+
+/// Returns whether a process ended before its work was done.
+fn is_early(end: ProcessEnd) -> bool {
+    match end {
+        ProcessEnd::Exited(exit) => exit != ProcessExit::Code(0),
+        _ => end == ProcessEnd::Preempted,
+    }
 }
 
 impl DryRunOutcome {
@@ -38,7 +48,7 @@ impl DryRunOutcome {
             Self::Unused
         } else if let Some(end) = infos().find_map(|info| info.ended.filter(|it| it.is_failure())) {
             Self::Failed(end)
-        } else if infos().any(|info| info.ended.is_none() || info.is_cut_off) {
+        } else if infos().any(|info| info.ended.is_none_or(is_early) || info.is_cut_off) {
             Self::FitsSoFar
         } else {
             Self::Fits

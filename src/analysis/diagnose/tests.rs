@@ -5,6 +5,7 @@ use gpumem_core::model::{
 use gpumem_core::testing::quoting;
 
 mod accounting;
+mod dry_run;
 mod growth;
 mod incomplete;
 mod owners;
