@@ -2,7 +2,7 @@
 
 It keeps an out-of-memory error from reaching the program's exit code: `fit` chooses sizes that
 fail, and a `finally` block would then save an untrained model over a good checkpoint. It also says
-while an optimizer has yet to show its peak.
+while an optimizer has yet to show its peak, and applies `--limit` to an older PyTorch.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import ast
 import builtins
 import linecache
 import os
+import re
 import threading
 import time
 import weakref
@@ -33,6 +34,10 @@ STEPS_AWAITED = 2
 # Context managers with these names swallow an exception.
 SUPPRESSING_MANAGERS = ("suppress", "raises", "assertRaises")
 SECONDS_BETWEEN_CHECKS = 0.5
+# `fit --verify` puts the memory fraction last in this variable.
+CONF_VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
+FRACTION_SETTING = re.compile(r"(?:^|,)per_process_memory_fraction:([\d.]+)$")
+FIRST_WITH_FRACTION_SETTING = (2, 10)
 
 
 def is_measuring(channel: Channel) -> bool:
@@ -126,3 +131,36 @@ def mark_awaited(channel: Channel, steps: list[int]) -> None:
             marker.touch()
         else:
             marker.unlink()
+
+
+def support_fraction_setting(torch: Any) -> None:
+    """An older PyTorch rejects the setting, so it is hidden there and applied by the call."""
+    if tuple(map(int, torch.__version__.split(".")[:2])) >= FIRST_WITH_FRACTION_SETTING:
+        return
+    initialize = torch._C._cuda_init
+
+    def initialize_without_setting() -> None:
+        conf = os.environ.get(CONF_VARIABLE, "")
+        if not FRACTION_SETTING.search(conf):
+            initialize()
+            return
+        os.environ[CONF_VARIABLE] = FRACTION_SETTING.sub("", conf)
+        try:
+            initialize()
+        finally:
+            # Processes that start later need the setting too.
+            os.environ[CONF_VARIABLE] = conf
+
+    def set_fraction() -> None:
+        found = FRACTION_SETTING.search(os.environ.get(CONF_VARIABLE, ""))
+        if not found:
+            return
+        # The call makes a context on the device, so a rank leaves the other ranks' devices alone.
+        devices = range(torch.cuda.device_count())
+        own = [device for device in devices if str(device) == os.environ.get("LOCAL_RANK")]
+        for device in own or devices:
+            with torch.cuda.device(device):
+                torch.cuda.set_per_process_memory_fraction(float(found[1]), device)
+
+    torch._C._cuda_init = initialize_without_setting
+    torch.cuda._lazy_call(set_fraction)

@@ -195,6 +195,7 @@ def install(torch: Any, channel: Channel) -> None:
     torch.cuda._lazy_call(lambda: channel.attempt("Tensors were not traced", hook.start))
     watch_limit(torch, channel)
     if measuring.is_measuring(channel):
+        measuring.support_fraction_setting(torch)
         measuring.StepCounter(torch, partial(measuring.mark_awaited, channel))
         errors.watch_constructor(
             torch.cuda.OutOfMemoryError, partial(measuring.hold_if_fatal, channel=channel)
