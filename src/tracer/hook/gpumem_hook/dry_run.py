@@ -41,7 +41,7 @@ def problem_with(version: Any) -> str | None:
             f"A dry run needs a PyTorch for CUDA 12 or 13, and {name} is built for {built_for}. "
             "The one on PyPI will do, and needs no driver: pip install --force-reinstall torch"
         )
-    if tuple(map(int, version.__version__.split(".")[:2])) < OLDEST_PYTORCH:
+    if imports.release_of(version) < OLDEST_PYTORCH:
         return f"A dry run needs PyTorch 2.6 or later, and this is {name}."
     return None
 

@@ -66,3 +66,8 @@ def watch(action_for: Callable[[str], Action | None]) -> None:
         action = action_for(name)
         if action:
             action(module)
+
+
+def release_of(module: Any) -> tuple[int, ...]:
+    """Returns the major and minor numbers of a module's `__version__`."""
+    return tuple(map(int, module.__version__.split(".")[:2]))

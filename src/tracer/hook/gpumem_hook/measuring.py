@@ -24,6 +24,7 @@ from typing import Any
 
 from .channel import Channel
 from .frames import program_frames
+from .imports import release_of
 
 # The supervisor's trial/mod.rs makes the first file, and looks for the others.
 IS_MEASURING = "measuring"
@@ -135,7 +136,7 @@ def mark_awaited(channel: Channel, steps: list[int]) -> None:
 
 def support_fraction_setting(torch: Any) -> None:
     """An older PyTorch rejects the setting, so it is hidden there and applied by the call."""
-    if tuple(map(int, torch.__version__.split(".")[:2])) >= FIRST_WITH_FRACTION_SETTING:
+    if release_of(torch) >= FIRST_WITH_FRACTION_SETTING:
         return
     initialize = torch._C._cuda_init
 
