@@ -68,6 +68,13 @@ fn setup(
     }
 }
 
+/// Returns the memory fraction that allows all of `limit`. PyTorch truncates its product with the
+/// GPU's size, so the nearest fraction can allow a byte less.
+fn fraction_for(limit: Bytes, gpu: Bytes) -> f64 {
+    let nearest = limit.fraction_of(gpu);
+    if nearest * (gpu.0 as f64) < limit.0 as f64 { nearest.next_up() } else { nearest }
+}
+
 impl MemoryBudget {
     /// Derives the budget from `reference`, the run that reveals most about the GPU's available
     /// memory.
@@ -171,7 +178,8 @@ impl MemoryBudget {
 
     /// Returns the environment variable and value that give a real run these settings.
     pub fn assignment(&self, recorded: XlaSettings) -> Option<xla::Assignment> {
-        let fraction = self.setup.limit().zip(self.bounds.gpu).map(|(it, gpu)| it.fraction_of(gpu));
+        let fraction =
+            self.setup.limit().zip(self.bounds.gpu).map(|(it, gpu)| fraction_for(it, gpu));
         let Some(conf) = self.setup.conf() else {
             let preallocates = self.setup.preallocates();
             if recorded.preallocates == Some(!preallocates) {
@@ -193,5 +201,20 @@ impl MemoryBudget {
         let setup = AllocatorSetup::Torch { conf: conf.clone(), limit: self.setup.limit() };
         let budget = Self { setup, fails_from: None, ..self.clone() };
         (!self.setup.is_expandable()).then_some((conf, budget))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pytorch_allows_exactly_the_limit_under_its_fraction() {
+        let h100 = Bytes(85_017_493_504);
+        for limit in (2..81_000).step_by(2).map(Bytes::mib).chain([h100]) {
+            let fraction = fraction_for(limit, h100);
+            assert_eq!((fraction * h100.0 as f64) as u64, limit.0);
+            assert!(fraction <= 1.0);
+        }
     }
 }
