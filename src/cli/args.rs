@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use gpumem_analysis::fit::{MAX_SIZE, parse_size};
@@ -9,6 +10,7 @@ use gpumem_analysis::query::compare::AllowedIncrease;
 use gpumem_analysis::whatif::AskedLimit;
 use gpumem_core::model::FixKind;
 use gpumem_formats::export::ExportFormat;
+use gpumem_formats::script::parse_duration;
 
 use super::dry_run::DryRunFlags;
 use super::flags::{
@@ -22,6 +24,8 @@ pub const SUPERVISOR: &str = "__supervise";
 const MAX_SCREEN_SIDE: u16 = 500;
 const DEBUG_USAGE: &str = "gpumem-tui debug [OPTIONS] FILE...
        gpumem-tui debug [OPTIONS] -- PROGRAM...";
+const ATTACH_USAGE: &str = "gpumem-tui attach [OPTIONS] PID
+       gpumem-tui attach --allow -- PROGRAM...";
 const FIT_USAGE: &str = "gpumem-tui fit [OPTIONS] SIZE=FILE...
        gpumem-tui fit [OPTIONS] -- PROGRAM... {} ...";
 
@@ -90,6 +94,40 @@ pub struct WatchArgs {
     /// Show only this GPU, counted within CUDA_VISIBLE_DEVICES
     #[arg(long, value_name = "N|UUID")]
     pub gpu: Option<String>,
+    /// Keep watching with no screen, and print a line when memory starts to grow
+    #[arg(long, conflicts_with = "once")]
+    pub plain: bool,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+/// The arguments of `attach`.
+#[derive(Args)]
+pub struct AttachArgs {
+    /// A Python process, or a launcher such as torchrun, whose ranks are then taken
+    #[arg(required_unless_present = "allow")]
+    pub pid: Option<u32>,
+    /// Trace for this long with no screen, such as 30s, and then detach and report
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, conflicts_with = "once")]
+    pub duration: Option<Duration>,
+    /// Trace with no screen until Ctrl-C, even on a terminal
+    #[arg(long)]
+    pub plain: bool,
+    /// Leave CUPTI to torch.profiler or Nsight; the driver's calls are then not seen
+    #[arg(long)]
+    pub no_cupti: bool,
+    /// Do not read launches for the blocks that they use; tracing is cheaper, but finds no unused memory
+    #[arg(long)]
+    pub no_use_tracking: bool,
+    /// Start PROGRAM untraced, so that its owner can attach later where ptrace is forbidden
+    #[arg(long, requires = "program", conflicts_with = "pid")]
+    pub allow: bool,
+    /// The program that --allow starts, with its arguments
+    #[arg(last = true, value_name = "PROGRAM", requires = "allow", conflicts_with = "pid")]
+    pub program: Vec<OsString>,
+    /// Store the text of the stacks' source files in the recording, for another machine
+    #[arg(long, requires = "record", help_heading = "Recording")]
+    pub record_source: bool,
     #[command(flatten)]
     pub live: LiveFlags,
 }
@@ -337,6 +375,10 @@ pub enum CliCommand {
     /// Trace a program
     #[command(after_help = "Example: gpumem-tui run --record job.rec -- python train.py")]
     Run(RunArgs),
+    /// Look inside a PyTorch, JAX or CuPy job that is already running, and trace it from then on
+    #[command(override_usage = ATTACH_USAGE)]
+    #[command(after_help = "Example: gpumem-tui attach 4242 --for 30s")]
+    Attach(AttachArgs),
     /// Step a program or a recording allocation by allocation, beside its source
     #[command(override_usage = DEBUG_USAGE)]
     #[command(after_help = "Example: gpumem-tui debug -- python train.py")]

@@ -24,6 +24,7 @@ mod sandbox;
 mod script;
 mod tracks;
 mod usage;
+mod warnings;
 mod watch;
 mod whatif;
 
@@ -115,6 +116,9 @@ fn dispatch(
         CliCommand::Watch(arguments) => return watch::run(arguments, output),
         CliCommand::Run(arguments) => {
             return platform::trace(arguments, None, terminal_size, output);
+        }
+        CliCommand::Attach(arguments) => {
+            return platform::attach(arguments, terminal_size.is_some(), output);
         }
         CliCommand::Debug(arguments) => return debug::run(arguments, usage, terminal_size, output),
         CliCommand::Fit(arguments) => return fit::run(arguments, usage, output),

@@ -21,9 +21,9 @@ pub const SCRIPT_FLAGS: &str = "--gpu --seed --no-aslr --yes";
 /// Rows of (commands, mode, flags ignored in that mode). A "with" mode applies if any of its
 /// arguments is given, and a "without" mode if none is. A flag that asks for what the mode does
 /// anyway, as `--once` does with `--json`, is not listed.
-const IGNORED: [(&str, &str, &str); 25] = [
-    ("gpumem-tui open watch run compare", "with --once", "--theme"),
-    ("gpumem-tui open lesson watch run compare fit", "with --json", "--theme --color"),
+const IGNORED: [(&str, &str, &str); 28] = [
+    ("gpumem-tui open watch run attach compare", "with --once", "--theme"),
+    ("gpumem-tui open lesson watch run attach compare fit", "with --json", "--theme --color"),
     ("script explain whatif doctor", "with --json", "--color"),
     ("gpumem-tui open lesson", "with --sim --json --once", "--interval"),
     ("gpumem-tui", "with --json --once", "--yes"),
@@ -35,7 +35,15 @@ const IGNORED: [(&str, &str, &str); 25] = [
         "with --follow",
         "--gpu --seed --no-aslr --yes --whole --interval --record --record-limit",
     ),
-    ("run", "with --plain --json --once", "--theme"),
+    ("run watch", "with --plain --json --once", "--theme"),
+    ("attach", "with --plain --for", "--theme"),
+    ("attach", "with --once", "--interval --no-cupti --no-use-tracking"),
+    (
+        "attach",
+        "with --allow",
+        "--for --plain --once --json --no-cupti --no-use-tracking --interval --record \
+         --record-limit --color --ascii --theme --force",
+    ),
     ("open", "with --json --once", "--source"),
     ("debug", "with --execute", "--theme --source"),
     ("debug", "with --json", "--color"),
@@ -160,9 +168,10 @@ impl Invocation {
                 _ => {}
             }
         }
-        let has_no_screen =
-            self.first_given("--json --once --plain --execute --markdown --fail-above").is_some()
-                || (self.command == "fit" && self.first_given("--open").is_none());
+        let has_no_screen = self
+            .first_given("--json --once --plain --for --execute --markdown --fail-above")
+            .is_some()
+            || (self.command == "fit" && self.first_given("--open").is_none());
         if self.first_given("--dry-run").is_none() {
             if has_no_screen && matches!(&*self.command, "run" | "debug") {
                 self.reject("--sim", "without --dry-run or a screen")?;

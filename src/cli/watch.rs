@@ -9,32 +9,54 @@ use gpumem_core::store::{History, Track};
 use gpumem_driver::cuda;
 use gpumem_driver::observe::integrated_gpu::fill_from_host_memory;
 use gpumem_driver::observe::{self, DeviceOrder, HostMonitor, NvmlThread, ProcessWatcher};
-use gpumem_screen::app::{App, AppMode, View};
+use gpumem_screen::app::{App, AppMessage, AppMode, Effect, Notice, View};
 use gpumem_screen::runtime::{EventLoop, exit_code, finish_on_signal, watch};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::args::WatchArgs;
 use super::errors::bad_input;
-use super::flags::LiveFlags;
 use super::output::{Output, Tone};
+use super::platform;
+use super::warnings::WarningPrinter;
 
 /// How many of a process's largest address ranges are listed, so that the summary fits on one
 /// screen.
 const LISTED_RANGES: usize = 12;
 
-pub fn run(WatchArgs { pid, gpu, live }: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
+pub fn run(arguments: &WatchArgs, output: &mut Output) -> Result<ExitCode> {
+    let WatchArgs { pid, gpu, plain, live } = arguments;
     let mut host = HostMonitor::default();
     let watcher =
         pid.map(|pid| ProcessWatcher::new(0, pid, &mut host)).transpose().map_err(bad_input)?;
     let only = gpu.as_deref().map(chosen_uuid).transpose()?;
-    if !live.screen.is_wanted() {
-        return print(watcher, only, live, output).map(|()| ExitCode::SUCCESS);
+    if *plain || !live.screen.is_wanted() {
+        return print(watcher, only, arguments, output).map(|()| ExitCode::SUCCESS);
     }
     let mut screen = EventLoop::new(App::new(AppMode::Watch), live.settings(None)?);
     screen.app.view = if pid.is_some() { View::Overview } else { View::Processes };
-    let handle = watch::start(&screen.feed, watcher, only, live.interval);
-    screen.run(handle).map(exit_code)
+    let mut handle = watch::start(&screen.feed, watcher, only, live.interval);
+    loop {
+        let mut chosen = None;
+        let signal = screen.run(|effect| match effect {
+            Effect::Attach(pid) => chosen = Some(pid),
+            other => handle(other),
+        })?;
+        let Some(pid) = chosen.filter(|_| signal.is_none()) else { return Ok(exit_code(signal)) };
+        output.print_stderr(&format!("attaching to {pid}"));
+        match platform::show_attached(
+            &["attach".into(), pid.to_string().into()],
+            live.screen,
+            output,
+        ) {
+            Ok(code) => return Ok(code),
+            Err(problem) => {
+                let ended =
+                    live.recording.record.as_ref().map_or("", |_| ". The recording has ended");
+                screen.app.update(AppMessage::Notice(Notice::problem(format!("{problem}{ended}"))));
+            }
+        }
+    }
 }
 
 /// Resolves `--gpu` to a UUID. A number is a CUDA ordinal, but CUDA is queried only if its order
@@ -53,12 +75,12 @@ fn chosen_uuid(wanted: &str) -> Result<String> {
     }
 }
 
-/// Prints one sample. With `--json` or `--record`, and without `--once`, it keeps sampling until
-/// the watched process exits.
+/// Prints one sample. With `--plain`, `--json` or `--record`, and without `--once`, it keeps sampling
+/// and warns of growth until the watched process exits.
 fn print(
     mut watcher: Option<ProcessWatcher>,
     only: Option<String>,
-    live: &LiveFlags,
+    WatchArgs { plain, live, .. }: &WatchArgs,
     output: &mut Output,
 ) -> Result<()> {
     let recorder = live.recorder()?;
@@ -66,6 +88,7 @@ fn print(
     let mut history = History::bounded(gpumem_screen::app::LIVE_EVENTS);
     let mut host = HostMonitor::default();
     let mut nvml = NvmlThread::default();
+    let mut warnings = WarningPrinter::new(true);
     for round in 0u64.. {
         let silent = || GpuInventory {
             time: observe::now(),
@@ -95,8 +118,12 @@ fn print(
             summarise(&inventory, track, output)?;
         }
         output.flush()?;
+        warnings.print_due(output, |growth| match track {
+            Some(_) => growth.check_tracks(&history),
+            None => growth.check_gpus(history.inventories()),
+        });
         if live.screen.once
-            || !(output.is_json || live.recording.record.is_some())
+            || !(*plain || output.is_json || live.recording.record.is_some())
             || watcher.as_ref().is_some_and(ProcessWatcher::has_ended)
         {
             break;

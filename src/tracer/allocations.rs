@@ -7,6 +7,7 @@ use gpumem_core::model::{
     Address, Bytes, Extent, FastMap, Object, ObjectId, ObjectKind, OriginId, Symbol,
 };
 use gpumem_core::store::Journal;
+use gpumem_protocol::attach::ExistingKind;
 use gpumem_protocol::record::op;
 
 use super::call::Call;
@@ -15,7 +16,7 @@ use super::pools::MemPools;
 use super::track_writer::TrackWriter;
 
 /// XLA's regions are mapped in whole pages of device memory, though it reports what it asked for.
-const PAGE: Bytes = Bytes::mib(2);
+pub const PAGE: Bytes = Bytes::mib(2);
 const ARRAY_NOTE: &str = "The sizes of CUDA arrays are worked out, without the driver's padding.";
 const IMPORT_NOTE: &str = "Memory that is opened through IPC counts for the process that made it.";
 
@@ -166,6 +167,23 @@ impl Allocations {
         self.objects.insert(object.address, LiveAllocation { object, context });
     }
 
+    /// Adds what the driver had allocated before we attached.
+    pub fn add_existing(
+        &mut self,
+        journal: &mut Journal,
+        (kind, extent): (ExistingKind, Extent),
+        owner: Requester,
+        origin: OriginId,
+    ) {
+        let object = match kind {
+            ExistingKind::Device => owner.memory(ObjectKind::Block, extent),
+            ExistingKind::Pinned => owner.memory(ObjectKind::Pinned, extent),
+            ExistingKind::Managed => Some(Object::new(ObjectKind::Managed, extent)),
+            ExistingKind::Reservation => return self.reserve(journal, extent, owner, origin),
+        };
+        object.into_iter().for_each(|it| self.add(journal, Object { origin, ..it }, 0));
+    }
+
     pub fn managed(&self) -> Bytes {
         let objects = self.objects.values().map(|held| &held.object);
         objects.filter(|object| object.kind == ObjectKind::Managed).map(|object| object.size).sum()
@@ -203,14 +221,19 @@ impl Allocations {
         }
     }
 
-    fn reserve(&mut self, journal: &mut TrackWriter, call: &Call, owner: Requester) {
-        let mut range = Object::new(ObjectKind::ReservedRange, call.extent());
-        range.origin = journal.origin_of(call);
+    fn reserve(
+        &mut self,
+        journal: &mut Journal,
+        extent: Extent,
+        owner: Requester,
+        origin: OriginId,
+    ) {
+        let mut range = Object { origin, ..Object::new(ObjectKind::ReservedRange, extent) };
         range.name = journal.symbol("reservation");
         if let Requester::Xla(pool) = owner {
             range = Object { name: pool, pool, ..range };
         }
-        self.reservations.insert(call.address(), journal.add(range));
+        self.reservations.insert(extent.start, journal.add(range));
     }
 
     fn add_array(&mut self, journal: &mut TrackWriter, call: &Call) {
@@ -245,7 +268,10 @@ impl Allocations {
             op::FREE => self.remove(journal, call.address()),
             op::GRAPH_LAUNCH => self.launch_graph(journal, handle),
             op::UNMAP => self.unmap(journal, call.extent(), owner),
-            op::RESERVE => self.reserve(journal, call, owner),
+            op::RESERVE => {
+                let origin = journal.origin_of(call);
+                self.reserve(journal, call.extent(), owner, origin);
+            }
             op::UNRESERVE => {
                 if let Some(range) = self.reservations.remove(&call.address()) {
                     journal.remove(&range);

@@ -77,7 +77,8 @@ impl ForwardModules {
         paths.filter(|path| !path.is_empty()).all_equal_value().unwrap_or_default()
     }
 
-    /// Gives the block that a call has made its module, its autograd node and that one's origin.
+    /// Gives the block that a call has made its range, its module, its autograd node and that one's
+    /// origin.
     pub fn annotate(&mut self, journal: &mut TrackWriter, call: &Call, block: Option<&Object>) {
         let stack = self.forward_stack(call, &journal.process.borrow().keys);
         let forward = stack.map(|it| journal.origin_of_stack("", it)).unwrap_or_default();
@@ -87,12 +88,13 @@ impl ForwardModules {
         // A module that runs during the backward pass is being computed again.
         let node = if call.module == 0 { keys.name(call.node) } else { "" };
         let operation = journal.symbol(node);
+        let range = journal.symbol(keys.name(call.range));
         if let Some(block) = block
-            && [module, operation] != [Symbol::default(); 2]
+            && [module, operation, range] != [Symbol::default(); 3]
         {
             journal.annotate(
                 block,
-                Annotation { module, operation, forward, ..Annotation::default() },
+                Annotation { module, operation, forward, range, ..Annotation::default() },
             );
         }
     }

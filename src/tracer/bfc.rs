@@ -37,11 +37,35 @@ pub struct BfcAllocator {
     blocks: BTreeMap<Address, Object>,
     /// This is the driver's latest OOM while the allocator has been trying to grow for one request.
     pub failed_growth: Option<Oom>,
+    /// This one block stands for the buffers from before we attached that no array led to.
+    unlisted: Option<Object>,
 }
 
 impl BfcAllocator {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, blocks: BTreeMap::new(), failed_growth: None }
+        Self { pool, blocks: BTreeMap::new(), failed_growth: None, unlisted: None }
+    }
+
+    /// Adds the buffers that were there as we attached, so that together they have `in_use` bytes.
+    pub fn add_existing(
+        &mut self,
+        journal: &mut Journal,
+        driver: &Allocations,
+        (buffers, in_use): (&[(Extent, Bytes)], Bytes),
+        origin: OriginId,
+    ) {
+        let pool = self.pool.name;
+        let block = |extent| Object { pool, origin, ..Object::new(ObjectKind::Block, extent) };
+        for &(extent, requested) in buffers {
+            let parent = driver.container_of(extent.start);
+            self.blocks
+                .insert(extent.start, journal.add(Object { parent, requested, ..block(extent) }));
+        }
+        let rest = in_use.saturating_sub(buffers.iter().map(|(extent, _)| extent.size).sum());
+        self.unlisted = (!rest.is_zero()).then(|| {
+            let name = journal.symbol("XLA's other buffers");
+            journal.add(Object { name, ..block(Extent::new(Address::NULL, rest)) })
+        });
     }
 
     pub fn block_at(&self, address: Address) -> Option<&Object> {
@@ -55,7 +79,7 @@ impl BfcAllocator {
         while let Some((&start, _)) = (self.blocks.range(..extent.end()).next_back())
             .filter(|(_, block)| block.extent().end() > extent.start)
         {
-            self.free(journal, start, OriginId::default());
+            self.free(journal, Extent::new(start, Bytes::ZERO), OriginId::default());
         }
         let kind = if self.pool.is_on_host() { ObjectKind::Staging } else { ObjectKind::Block };
         let block = Object {
@@ -68,9 +92,15 @@ impl BfcAllocator {
         self.blocks.insert(extent.start, journal.add(block));
     }
 
-    pub fn free(&mut self, journal: &mut Journal, address: Address, origin: OriginId) {
-        if let Some(block) = self.blocks.remove(&address) {
-            journal.free(&block, origin);
+    /// Whatever the buffer has beyond its known size was among the unlisted ones.
+    pub fn free(&mut self, journal: &mut Journal, buffer: Extent, origin: OriginId) {
+        let known = self.blocks.remove(&buffer.start).inspect(|block| journal.free(block, origin));
+        let beyond = buffer.size.saturating_sub(known.map_or(Bytes::ZERO, |block| block.size));
+        if let Some(unlisted) = self.unlisted.take_if(|it| it.size <= beyond) {
+            journal.free(&unlisted, origin);
+        } else if let Some(unlisted) = &mut self.unlisted {
+            let size = unlisted.size - beyond;
+            journal.update(unlisted, |it| (it.size, it.requested) = (size, size));
         }
     }
 
@@ -84,7 +114,8 @@ impl BfcAllocator {
             // Each growth is mapped behind the last, and its idle memory merges with that one's.
             regions = coalesce(regions);
         }
-        let used = taken.iter().map(|extent| extent.size).sum();
+        let unlisted = self.unlisted.map(|it| it.size);
+        let used = taken.iter().map(|extent| extent.size).chain(unlisted).sum();
         let committed: Bytes = regions.iter().map(|region| region.size).sum();
         let are_regions_known = committed >= used;
         let holes = subtract(&regions, &taken);
@@ -93,7 +124,7 @@ impl BfcAllocator {
             pool: self.pool.name,
             committed: are_regions_known.then_some(committed),
             used: Some(used),
-            largest_idle: holes.iter().map(|hole| hole.size).max(),
+            largest_idle: holes.iter().map(|hole| hole.size).max().filter(|_| unlisted.is_none()),
             tuning: self.pool.tuning,
             ..AllocatorState::of(Framework::Xla)
         };

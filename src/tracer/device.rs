@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use gpumem_core::model::{
     Address, Annotation, Bytes, Change, EventId, Framework, LastUse, LocalMemory, Object,
-    ObjectKind, Oom, OriginId, PoolKind, Reading, Symbol, Time, Totals, TrackInfo, VariableList,
-    text,
+    ObjectKind, Oom, OriginId, PoolKind, Reading, RecordEntry, Symbol, Time, Totals, TrackInfo,
+    VariableList, text,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -16,6 +16,7 @@ use super::allocations::{Allocations, Requester};
 use super::backward::ForwardModules;
 use super::call::Call;
 use super::exception::OomException;
+use super::existing::{BEFORE_ATTACHING, ExistingOnDevice};
 use super::gpu_samples::GpuSamples;
 use super::gpu_usage::GpuUsage;
 use super::message::{HeapScan, Stack, TorchDevice, TorchOom, XlaFigures};
@@ -226,7 +227,7 @@ impl DeviceTrack {
             (op::BFC_ALLOC, Some(bfc)) => bfc.allocate(journal, &self.driver, call),
             (op::BFC_FREE, Some(bfc)) => {
                 let origin = journal.origin_of_free(call);
-                bfc.free(journal, call.address(), origin);
+                bfc.free(journal, call.extent(), origin);
             }
             (op::COPY, _) => journal.event(Change::Transfer(call.transfer())),
             (_, Some(bfc)) => self.driver.apply(journal, call, Requester::Xla(bfc.pool.name)),
@@ -235,10 +236,49 @@ impl DeviceTrack {
         }
         if call.op == op::POOL_ALLOC {
             self.forward.annotate(journal, call, self.driver.block_at(call.address()));
+        } else if call.range != 0
+            && let Some(block) = self.block_at(call.address())
+        {
+            let TrackWriter { journal, process, .. } = &mut self.writer;
+            let range = journal.symbol(process.borrow().keys.name(call.range));
+            journal.annotate(&block, Annotation { range, ..Annotation::default() });
         }
         if let Some(torch) = self.torch.as_mut().filter(|_| call.op == op::UNRESERVE) {
             torch.cache.forget_reserved_range(call.address());
         }
+    }
+
+    /// Opens the track with what was there as we attached.
+    pub fn begin_from(&mut self, existing: ExistingOnDevice, time: Time, sink: &mut Sink) {
+        self.samples.identity.note_context();
+        let journal = &mut self.writer;
+        journal.now = time;
+        sink.take(journal);
+        let origin = journal.origin(BEFORE_ATTACHING, Vec::new());
+        for allocation in existing.of_driver {
+            self.driver.add_existing(journal, allocation, Requester::Program, origin);
+        }
+        if let Some(part) = existing.torch {
+            let state = torch_history::existing_state(journal, part, origin);
+            let torch = torch_of(&mut self.torch, journal);
+            torch.restate(journal, &mut self.driver, &state);
+            existing.torch_limit.inspect(|&limit| torch.cache.set_limit(journal, Some(limit)));
+        }
+        if let Some(xla) = existing.xla {
+            self.xla.add_existing(journal, &mut self.driver, xla, origin);
+        }
+        // The baseline counts the events that follow it, so it is created after them but sent first.
+        let mut records = std::mem::take(journal.unsent());
+        let events = records.iter().filter(|it| matches!(it.entry, RecordEntry::Event(_)));
+        journal.event(Change::Baseline(events.count() as u32));
+        journal.unsent().append(&mut records);
+        self.flush(sink);
+    }
+
+    /// Blocks from before tracing was in full effect may have been used unseen.
+    pub fn hide_uses(&mut self, sink: &mut Sink) {
+        self.flush(sink);
+        self.uses.hide_all();
     }
 
     pub fn apply_history(&mut self, part: &TorchDevice, stacks: &[Stack]) {

@@ -10,7 +10,8 @@ use gpumem_protocol::record::op;
 use super::bfc::BfcName;
 use super::call::Call;
 use super::device::DeviceTrack;
-use super::message::Message;
+use super::existing::ExistingMemory;
+use super::message::{Message, TorchLimit, XlaState};
 use super::queue::QueuedReport;
 use super::sink::Sink;
 use super::track_writer::ProcessContext;
@@ -62,7 +63,7 @@ impl DeviceTracks {
     /// Returns the device that a call names, or `None` if it names none or may well act on another.
     pub fn named_by(&self, call: &Call) -> Option<u16> {
         match call.op {
-            op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE | op::BFC_FREE => None,
+            op::FREE | op::UNMAP | op::RELEASE | op::CONTEXT_GONE => None,
             _ if call.allocator == 0 => Some(call.device),
             _ => BfcName(self.shared.borrow().keys.name(call.allocator)).device(),
         }
@@ -110,7 +111,7 @@ impl DeviceTracks {
             Message::TorchFailure(reported) => {
                 self.select(Some(reported.device), time, sink).apply_torch_failure(&reported, sink);
             }
-            Message::TorchLimit { device, allowed } => {
+            Message::TorchLimit(TorchLimit { device, allowed }) => {
                 self.select(Some(device), time, sink).limit_torch(allowed);
             }
             Message::TorchHistory(history) => {
@@ -118,7 +119,7 @@ impl DeviceTracks {
                     self.select(Some(part.device), time, sink).apply_history(part, &history.stacks);
                 }
             }
-            Message::XlaFigures { mut devices, .. } => {
+            Message::XlaFigures(XlaState { mut devices, .. }) => {
                 // The fullest comes last, and so is current for an error that names no device.
                 devices.sort_by_key(|figures| figures.bytes_in_use);
                 for figures in devices {
@@ -131,14 +132,39 @@ impl DeviceTracks {
             Message::XlaStarts { is_tracked: false } => {
                 self.select(None, time, sink).announce_unseen_xla();
             }
+            Message::Attached => self.visit_all(time, sink, DeviceTrack::hide_uses),
             Message::End => self.is_python_ending = true,
             // These are taken in as they arrive.
             Message::Note(_)
             | Message::Doubt(_)
             | Message::Error(_)
             | Message::Variables(_)
+            | Message::Cells(_)
+            | Message::Existing(_)
+            | Message::Scanned
             | Message::TorchStarts { .. }
             | Message::XlaStarts { .. } => {}
+        }
+    }
+
+    /// Takes in XLA's settings ahead of the queued events.
+    pub fn note_xla_settings(&mut self, state: &XlaState, sink: &mut Sink) {
+        for figures in &state.devices {
+            let device = self.open(Some(figures.device), sink);
+            device.note_xla_settings(figures.bytes_limit, state.preallocates, &state.fraction);
+        }
+    }
+
+    /// Opens each GPU's track with what it held as we attached.
+    pub fn begin_from(&mut self, existing: &ExistingMemory, time: Time, sink: &mut Sink) {
+        if let Some(torch) = &existing.states.torch {
+            self.shared.borrow_mut().torch_conf.clone_from(&torch.conf);
+        }
+        existing.states.xla.iter().for_each(|state| self.note_xla_settings(state, sink));
+        for ordinal in existing.devices() {
+            let device = self.open(Some(ordinal), sink);
+            device.begin_from(existing.on(ordinal), time, sink);
+            self.current = self.current.or(Some(ordinal));
         }
     }
 

@@ -5,6 +5,7 @@ use std::env;
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use gpumem_protocol::environment::{
     CUPTI_OFF, CUPTI_VARIABLE, FOLDER_VARIABLE, LD_PRELOAD, LIBRARY_VARIABLE, NO_USES_VARIABLE,
@@ -16,6 +17,7 @@ use super::cupti::{find_cupti, locate};
 use super::folder::{LIBRARY_NAME, RunFolder, SHELL_LIBRARY_NAME};
 
 const INJECTION_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 
 /// The changes to make in the program's environment, where `None` removes a variable.
 pub type EnvironmentChanges = Vec<(&'static str, Option<OsString>)>;
@@ -34,7 +36,11 @@ pub struct TracedParts {
 /// Returns whether another tool has set `CUDA_INJECTION64_PATH`, which holds only one library. An
 /// enclosing `run` does not count, because the inner one was asked for last.
 pub fn is_injection_taken() -> bool {
-    let library = env::var_os(INJECTION_VARIABLE).unwrap_or_default();
+    is_taken(INJECTION_VARIABLE)
+}
+
+fn is_taken(variable: &str) -> bool {
+    let library = env::var_os(variable).unwrap_or_default();
     !library.is_empty() && !Path::new(&library).ends_with(LIBRARY_NAME)
 }
 
@@ -50,20 +56,26 @@ fn preloading(library: &Path) -> Option<OsString> {
     is_whole.then(|| Vec::from_iter(own.into_iter().chain([library.into()])).join(":".as_ref()))
 }
 
-fn for_python(folder: &RunFolder, words: &[OsString], with_hook: bool) -> EnvironmentChanges {
+/// The files through which a program's Pythons come to load our `sitecustomize`.
+pub struct PythonPaths<'a> {
+    pub site: &'a Path,
+    pub shell_library: PathBuf,
+}
+
+pub fn for_python(ours: &PythonPaths, words: &[OsString], with_hook: bool) -> EnvironmentChanges {
     let own = env::var_os(PYTHONPATH).filter(|own| !own.is_empty());
     let mut paths: Vec<PathBuf> = own.iter().flat_map(env::split_paths).collect();
     let given = paths.clone();
     let outer_site = env::var_os(SITE_VARIABLE).map(PathBuf::from);
     paths.retain(|path| Some(path) != outer_site.as_ref());
-    let library = folder.path().join(SHELL_LIBRARY_NAME);
+    let library = &ours.shell_library;
     let mut changes = vec![
-        (SITE_VARIABLE, with_hook.then(|| folder.site().into())),
-        (LIBRARY_VARIABLE, with_hook.then(|| library.clone().into())),
+        (SITE_VARIABLE, with_hook.then(|| ours.site.into())),
+        (LIBRARY_VARIABLE, with_hook.then(|| library.into())),
     ];
-    let launcher = launcher_in(words).zip(preloading(&library)).filter(|_| with_hook);
+    let launcher = launcher_in(words).zip(preloading(library)).filter(|_| with_hook);
     if with_hook && !matches!(launcher, Some((Launcher::Shell, _))) {
-        paths.insert(0, folder.site().into());
+        paths.insert(0, ours.site.into());
     }
     changes.extend(launcher.map(|(_, libraries)| (LD_PRELOAD, Some(libraries))));
     if paths != given
@@ -83,10 +95,26 @@ pub fn changes(folder: &RunFolder, words: &[OsString], parts: TracedParts) -> En
     };
     let mut changes =
         vec![(FOLDER_VARIABLE, Some(folder.path().into())), (CUPTI_VARIABLE, Some(cupti))];
-    if !is_injection_taken() {
-        changes.push((INJECTION_VARIABLE, Some(folder.path().join(LIBRARY_NAME).into())));
-    }
-    changes.extend(for_python(folder, words, with_python));
+    let free = [INJECTION_VARIABLE, NVTX_VARIABLE].into_iter().filter(|it| !is_taken(it));
+    changes.extend(free.map(|variable| (variable, Some(folder.path().join(LIBRARY_NAME).into()))));
+    let shell_library = folder.path().join(SHELL_LIBRARY_NAME);
+    changes.extend(for_python(
+        &PythonPaths { site: folder.site(), shell_library },
+        words,
+        with_python,
+    ));
     changes.push((NO_USES_VARIABLE, (!with_uses).then(|| "1".into())));
     changes
+}
+
+pub fn apply(
+    changes: impl IntoIterator<Item = (&'static str, Option<OsString>)>,
+    to: &mut Command,
+) {
+    for (name, value) in changes {
+        match value {
+            Some(value) => to.env(name, value),
+            None => to.env_remove(name),
+        };
+    }
 }

@@ -1,20 +1,21 @@
 //! Creates the private folder that holds the libraries and the hook, and into which traced
 //! processes report.
 
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use gpumem_protocol::attach::SUPERVISOR_LOCK;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::{NamedTempFile, TempDir};
 
 pub const LIBRARY_NAME: &str = "libgpumem_inject.so";
 pub const SHELL_LIBRARY_NAME: &str = "libgpumem_shell.so";
-const LIBRARIES: [(&str, &[u8]); 2] = [
-    (LIBRARY_NAME, include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_inject.so"))),
-    (SHELL_LIBRARY_NAME, include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_shell.so"))),
-];
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_inject.so"));
+const SHELL_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgpumem_shell.so"));
+const STANDBY: &str = include_str!("hook/standby.py");
 const SITE_CUSTOMIZE: &str = include_str!("hook/sitecustomize.py");
 const PACKAGE: &str = "gpumem_hook";
 
@@ -24,7 +25,9 @@ macro_rules! with_texts {
 /// This lists the name and the source of each of the hook's files.
 const HOOK: &[(&str, &str)] = with_texts![
     "__init__.py",
+    "agent.py",
     "binary.py",
+    "bootstrap.py",
     "channel.py",
     "collector.py",
     "cupy_hook.py",
@@ -39,14 +42,17 @@ const HOOK: &[(&str, &str)] = with_texts![
     "errors.py",
     "frames.py",
     "imports.py",
+    "ipython_hook.py",
     "jax_hook.py",
     "jax_values.py",
     "measuring.py",
+    "pytest_hook.py",
     "roots.py",
     "routine.py",
     "scan.py",
     "start.py",
     "torch_hook.py",
+    "torch_ranges.py",
     "torch_recorder.py",
     "torch_tracker.py",
     "xla_plugin.py",
@@ -60,10 +66,10 @@ const EXAMPLES: [(&str, &str); 5] =
 const EXAMPLES_PACKAGE: &str = "gpumem_examples";
 /// Each traced process needs 16 MiB, and the program's own use of shared memory comes first.
 const ROOM_WANTED: u64 = 256 << 20;
-const OWNER_ONLY: u32 = 0o700;
+pub const OWNER_ONLY: u32 = 0o700;
 const OTHERS_WRITE: u32 = 0o022;
 
-fn suits(place: &Path) -> bool {
+pub fn suits(place: &Path) -> bool {
     if !place.is_absolute() {
         return false;
     }
@@ -83,63 +89,107 @@ pub fn users_folder(place: &Path) -> io::Result<PathBuf> {
     if is_private { Ok(path) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
-/// Creates the folder for `PYTHONPATH`. It outlasts the run, for the reason that sitecustomize.py
-/// gives, and is shared by all runs of the same version. So a recording of an example finds its
-/// source there too.
-fn site_in(users_folder: &Path) -> io::Result<PathBuf> {
-    let examples = EXAMPLES.map(|(name, text)| (Path::new(EXAMPLES_PACKAGE).join(name), text));
-    let files = [&[("sitecustomize.py".into(), SITE_CUSTOMIZE)], &examples[..]].concat();
-    let texts: String = files.iter().map(|&(_, text)| text).collect();
-    let site = users_folder.join(format!("site-{:08x}", crc32fast::hash(texts.as_bytes())));
-    fs::create_dir_all(site.join(EXAMPLES_PACKAGE))?;
-    for (name, text) in files {
+/// Creates a folder for `PYTHONPATH`, with `more` beside sitecustomize.py. It outlasts the run, for
+/// the reason that that file gives, and is shared by all runs of the same version. So a recording of
+/// an example finds its source there too.
+fn site_in(users_folder: &Path, more: &[(PathBuf, &[u8])]) -> io::Result<PathBuf> {
+    let files = [&[("sitecustomize.py".into(), SITE_CUSTOMIZE.as_bytes())], more].concat();
+    let contents: Vec<&[u8]> = files.iter().map(|&(_, bytes)| bytes).collect();
+    let site = users_folder.join(format!("site-{:08x}", crc32fast::hash(&contents.concat())));
+    for (name, bytes) in files {
+        let path = site.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&site))?;
         let mut file = NamedTempFile::new_in(&site)?;
-        file.write_all(text.as_bytes())?;
-        file.persist(site.join(name))?;
+        file.write_all(bytes)?;
+        file.persist(path)?;
     }
     Ok(site)
+}
+
+/// Creates something in the first place that has room, can be written, and allows libraries to be
+/// loaded. File systems in memory come first, since a ring on a disk is written out again and again.
+fn in_first_place<T>(create: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    let variable = |name| env::var_os(name).map(PathBuf::from);
+    let places = [
+        variable("XDG_RUNTIME_DIR"),
+        Some("/dev/shm".into()),
+        Some(env::temp_dir()),
+        Some("/var/tmp".into()),
+        variable("HOME"),
+        env::current_dir().ok(),
+    ];
+    let mut suitable = places.into_iter().flatten().filter(|place| suits(place));
+    suitable.find_map(|place| create(&users_folder(&place).ok()?).ok()).ok_or_else(|| {
+        io::Error::other(
+            "no temporary folder is writable, has 256 MiB free and is mounted without noexec, or \
+             `ulimit -f` is too low; set TMPDIR to one",
+        )
+    })
+}
+
+/// Creates the folder for the `PYTHONPATH` of a program that waits to be attached to.
+pub fn standby_site() -> io::Result<PathBuf> {
+    let files =
+        [("standby.py".into(), STANDBY.as_bytes()), (SHELL_LIBRARY_NAME.into(), SHELL_LIBRARY)];
+    in_first_place(|parent| site_in(parent, &files))
+}
+
+/// Writes the library and the hook into a supervisor's folder, and returns its lock on that.
+pub fn fill(folder: &Path) -> io::Result<File> {
+    let lock = File::create_new(folder.join(SUPERVISOR_LOCK))?;
+    // Some network file systems have no locks, which `run` can do without.
+    let _ = lock.lock();
+    fs::write(folder.join(LIBRARY_NAME), LIBRARY)?;
+    fs::create_dir(folder.join(PACKAGE))?;
+    for (name, source) in HOOK {
+        fs::write(folder.join(PACKAGE).join(name), source)?;
+    }
+    Ok(lock)
+}
+
+/// Returns a number that differs between builds whose library or hook does.
+pub fn build_checksum() -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(LIBRARY);
+    HOOK.iter().for_each(|(_, source)| hasher.update(source.as_bytes()));
+    hasher.finalize()
+}
+
+/// Returns the options for a file in a folder that a traced process can write. That process may have
+/// fewer rights than we do, so no link is followed and no FIFO waited for.
+pub fn untrusted() -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+pub fn read_untrusted(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    untrusted().open(path)?.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub fn has_supervisor(folder: &Path) -> bool {
+    let lock = untrusted().open(folder.join(SUPERVISOR_LOCK));
+    lock.is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// The temporary folder of one traced run, which is removed when this is dropped.
 pub struct RunFolder {
     run: TempDir,
     site: PathBuf,
+    _lock: File,
 }
 
 impl RunFolder {
-    /// Creates the folder in the first place that has room, can be written, and allows libraries to
-    /// be loaded. File systems in memory come first, since a ring on a disk is written out again
-    /// and again.
     pub fn new() -> io::Result<Self> {
-        let variable = |name| env::var_os(name).map(PathBuf::from);
-        let places = [
-            variable("XDG_RUNTIME_DIR"),
-            Some("/dev/shm".into()),
-            Some(env::temp_dir()),
-            Some("/var/tmp".into()),
-            variable("HOME"),
-            env::current_dir().ok(),
-        ];
-        let mut suitable = places.into_iter().flatten().filter(|place| suits(place));
-        suitable.find_map(|place| Self::within(&place).ok()).ok_or_else(|| {
-            io::Error::other(
-                "no temporary folder is writable, has 256 MiB free and is mounted without noexec, \
-                 or `ulimit -f` is too low; set TMPDIR to one",
-            )
+        in_first_place(|parent| {
+            let run = tempfile::Builder::new().prefix("run-").tempdir_in(parent)?;
+            let lock = fill(run.path())?;
+            fs::write(run.path().join(SHELL_LIBRARY_NAME), SHELL_LIBRARY)?;
+            let in_package = |name| Path::new(EXAMPLES_PACKAGE).join(name);
+            let examples = EXAMPLES.map(|(name, text)| (in_package(name), text.as_bytes()));
+            Ok(Self { run, site: site_in(parent, &examples)?, _lock: lock })
         })
-    }
-
-    fn within(place: &Path) -> io::Result<Self> {
-        let parent = users_folder(place)?;
-        let run = tempfile::Builder::new().prefix("run-").tempdir_in(&parent)?;
-        for (name, library) in LIBRARIES {
-            fs::write(run.path().join(name), library)?;
-        }
-        fs::create_dir(run.path().join(PACKAGE))?;
-        for (name, source) in HOOK {
-            fs::write(run.path().join(PACKAGE).join(name), source)?;
-        }
-        Ok(Self { run, site: site_in(&parent)? })
     }
 
     pub fn path(&self) -> &Path {

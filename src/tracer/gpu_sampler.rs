@@ -39,6 +39,8 @@ pub struct GpuSampler {
     /// This inventory was taken before the process's first record.
     untouched: Option<Rc<GpuInventory>>,
     host: Reading,
+    /// The process was on its GPUs before the first sample, so no sample shows them without it.
+    pub was_running: bool,
 }
 
 impl GpuSampler {
@@ -125,6 +127,7 @@ impl GpuSampler {
                 untouched: self.untouched.clone().or_else(|| self.inventory_before(self.started?)),
                 latest: self.first_uses.get(&ordinal).and_then(|&time| self.inventory_before(time)),
             };
+            let earlier = if self.was_running { GpuBaseline::default() } else { earlier };
             device.samples.set_device((ordinal, self.settings.clone()), possible, earlier);
             is_any_new = true;
         }

@@ -32,7 +32,9 @@ pub struct KeyTable {
     stacks: FastMap<u64, Box<[u64]>>,
     names: FastMap<u64, String>,
     modules: FastMap<u64, ModulePath>,
-    symbols: Symbolizer,
+    /// This has the titles of notebooks' cells, which replace the names that IPython gives their files.
+    pub cell_titles: FastMap<String, String>,
+    pub symbols: Symbolizer,
 }
 
 fn text_of(words: &[u64]) -> String {
@@ -67,7 +69,8 @@ impl KeyTable {
             op::PYTHON_FRAME => {
                 let text = text_of(body);
                 let (function, file) = text.split_once('\0').unwrap_or((&text, ""));
-                let (function, file) = (function.into(), file.into());
+                let file = self.cell_titles.get(file).map_or(file, String::as_str).into();
+                let function = function.into();
                 self.frame_definitions.insert(
                     key,
                     FrameDefinition::Python(TextFrame { function, file, line: number as i64 }),

@@ -1,5 +1,5 @@
-//! The tracer starts a program with the injected library and the Python hook, and its supervisor
-//! turns what they report into events.
+//! The tracer starts a program with the injected library and the Python hook, or attaches them to
+//! one that is running. Its supervisor turns what they report into events.
 //!
 //! Everything that a process reports comes through one ring, in the order in which it happened.
 //! Each process and device is one track, in which no byte counts twice.
@@ -7,6 +7,7 @@
 #![cfg(target_os = "linux")]
 
 mod allocations;
+mod attach;
 mod backward;
 mod bfc;
 mod call;
@@ -19,6 +20,7 @@ mod devices;
 mod dry_run;
 mod environment;
 mod exception;
+mod existing;
 mod folder;
 mod gpu_environment;
 mod gpu_monitor;
@@ -37,6 +39,8 @@ mod pools;
 mod process;
 mod program;
 mod queue;
+mod relay;
+mod report_request;
 mod scanned;
 mod screen_connection;
 mod setup;
@@ -55,18 +59,21 @@ mod uses;
 mod variables;
 mod xla;
 
+pub use attach::{AttachOptions, Attachment, Declined, standby_command};
 pub use cupti::{INSTALL_ADVICE, find_cupti};
 pub use dry_run::{DryRunOptions, try_dry_run};
 pub use environment::TracedParts;
 pub use environment::is_injection_taken;
 pub use folder::RunFolder;
 pub use program::end_like;
+pub use relay::TraceOutput;
+pub use report_request::{ask as ask_for_history, supervisor_of};
 pub use screen_connection::ScreenRequest;
 pub use signals::{BlockedSignals, InheritedSignals, PendingSignals, RawSignal};
 pub use sources::SourceRecording;
 pub use supervisor::TRY_A_DRY_RUN;
 pub use terminal::TerminalSize;
-pub use tracer::{TraceOptions, TraceOutput, Tracer};
+pub use tracer::{TraceOptions, Tracer};
 pub use trial::{Trial, TrialEnd, TrialObserver};
 
 /// Runs this process as the helper that `name` stands for, if any, and returns its exit code. `pid`

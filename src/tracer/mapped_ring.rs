@@ -1,7 +1,6 @@
 //! Maps a traced process's ring into the supervisor.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
@@ -15,7 +14,7 @@ pub struct MappedRing(MmapRaw);
 impl MappedRing {
     /// The file is removed at once, so that nothing can shrink it and nothing is left behind.
     pub fn take(path: &Path) -> Option<Self> {
-        let file = File::options().read(true).write(true).open(path);
+        let file = super::folder::untrusted().write(true).open(path);
         let _ = std::fs::remove_file(path);
         MmapRaw::map_raw(&file.ok()?)
             .ok()

@@ -24,23 +24,22 @@ pub enum Message {
     },
     TorchFailure(TorchOom),
     /// The program has set a memory fraction, which caps the allocator from now on.
-    TorchLimit {
-        device: u16,
-        allowed: Option<Bytes>,
-    },
+    TorchLimit(TorchLimit),
     TorchHistory(TorchHistory),
     XlaStarts {
         is_tracked: bool,
     },
-    XlaFigures {
-        devices: Vec<XlaFigures>,
-        preallocates: bool,
-        /// This is `NAME=value` if the program's environment sets the fraction.
-        fraction: String,
-    },
+    XlaFigures(XlaState),
     Error(PythonException),
     Arrays(HeapScan),
     Variables(VariableScan),
+    Cells(Vec<NotebookCell>),
+    /// This is what the frameworks' allocators held as we attached.
+    Existing(AllocatorStates),
+    /// The agent has listed all that was there, and tracing is in full effect.
+    Attached,
+    /// The agent has scanned, as it was asked to.
+    Scanned,
     /// Python is about to free everything.
     End,
 }
@@ -57,6 +56,46 @@ impl Message {
         }
         Some(message)
     }
+}
+
+/// One cell that IPython has run.
+#[derive(Deserialize)]
+pub struct NotebookCell {
+    /// The cell's frames have this as their file's name.
+    pub file: String,
+    pub title: String,
+    pub text: String,
+}
+
+/// The state of each framework's allocator that the program has started.
+#[derive(Default, Deserialize)]
+pub struct AllocatorStates {
+    pub torch: Option<TorchState>,
+    pub xla: Option<XlaState>,
+}
+
+/// The settings, segments and blocks of PyTorch's allocator.
+#[derive(Deserialize)]
+pub struct TorchState {
+    pub conf: String,
+    pub history: TorchHistory,
+    pub limits: Vec<TorchLimit>,
+}
+
+/// The cap that a memory fraction puts on PyTorch's allocator on one GPU.
+#[derive(Deserialize)]
+pub struct TorchLimit {
+    pub device: u16,
+    pub allowed: Option<Bytes>,
+}
+
+/// The settings of XLA's pools, and their counters.
+#[derive(Clone, Deserialize)]
+pub struct XlaState {
+    pub devices: Vec<XlaFigures>,
+    pub preallocates: bool,
+    /// This is `NAME=value` if the program's environment sets the fraction.
+    pub fraction: String,
 }
 
 /// A Python stack, with the innermost frame first.
@@ -119,6 +158,7 @@ pub struct RawStateEntry {
     pub entry: RawEntry,
     pub true_size: Option<Bytes>,
     pub is_pending: bool,
+    pub pool: (u32, u32),
 }
 
 /// The counters that JAX's `memory_stats` gives for one GPU.
@@ -159,6 +199,7 @@ impl PythonException {
 #[serde(rename_all = "snake_case")]
 pub enum ScanOccasion {
     Routine,
+    Attach,
     Oom,
     Exit,
 }
@@ -168,6 +209,7 @@ pub enum ScanOccasion {
 pub struct HeapScan {
     pub occasion: ScanOccasion,
     pub dtypes: Vec<String>,
+    pub are_xlas: bool,
     #[serde(skip)]
     pub arrays: Vec<LiveArray>,
 }

@@ -9,16 +9,20 @@ use gpumem_core::model::{
     TrackInfo, TrackSource, VariableList, text,
 };
 use gpumem_driver::observe::{HostMonitor, ProcessStats, process};
+use gpumem_protocol::attach::AgentRequest;
 use gpumem_protocol::debug::{Pause, PauseKind};
 use gpumem_protocol::record::{self, Decoded, op};
 use gpumem_protocol::ring::Ring;
 
+use super::attach::root_of;
 use super::call::Call;
 use super::clock;
 use super::cupti::{INSTALL_ADVICE, explain_error};
 use super::devices::DeviceTracks;
 use super::dry_run::DryRun;
 use super::exception::OomException;
+use super::existing::ExistingMemory;
+use super::folder::read_untrusted;
 use super::gpu_monitor::GpuMonitor;
 use super::gpu_sampler::GpuSampler;
 use super::mapped_ring::MappedRing;
@@ -58,11 +62,15 @@ pub struct TracedProcess {
     /// which the workers of torch.compile never do.
     lacks_hook: bool,
     variables: Option<VariableScan>,
+    /// While this is set, the agent is still listing what was there, and all events wait for that.
+    existing: Option<ExistingMemory>,
+    /// The agent has yet to answer this many requests.
+    owed_scans: usize,
 }
 
 /// Reads the rank that a launcher has left in a process's environment. The outer `None` means that
 /// the environment is unreadable or empty, as it is during an exec and after the process has ended.
-fn read_rank(pid: u32) -> Option<Option<u32>> {
+pub fn read_rank(pid: u32) -> Option<Option<u32>> {
     let variables = procfs::process::Process::new(pid.try_into().ok()?).ok()?.environ().ok()?;
     let value = |name: &str| Some(variables.get(OsStr::new(name))?.to_str()?.into());
     (!variables.is_empty()).then(|| process::rank_from(value))
@@ -101,7 +109,29 @@ impl TracedProcess {
             owes_history: false,
             lacks_hook: false,
             variables: None,
+            existing: None,
+            owed_scans: 0,
         }
+    }
+
+    /// Call this first, for a process that was running before we came.
+    pub fn expect_existing(&mut self) {
+        self.existing = Some(ExistingMemory::default());
+        self.gpus.was_running = true;
+        self.devices.shared.borrow_mut().keys.symbols.root = root_of(self.pid);
+    }
+
+    pub fn awaits_existing(&self) -> bool {
+        self.existing.is_some()
+    }
+
+    pub fn ask_agent(&mut self, request: AgentRequest) {
+        self.ring().inspect(|ring| ring.ask_agent(request));
+        self.owed_scans += 1;
+    }
+
+    pub fn awaits_agent(&self) -> bool {
+        self.owed_scans > 0 && self.ring().is_some()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -223,13 +253,35 @@ impl TracedProcess {
 
     fn read_message(&mut self, call: &Call, sink: &mut Sink) {
         let path = self.folder.join(format!("{}-{}.message", self.pid, call.handle()));
-        let file = fs::read(&path).unwrap_or_default();
+        let file = read_untrusted(&path).unwrap_or_default();
         let _ = fs::remove_file(path);
         let Some(message) = Message::read(&file) else {
             return self.note("A message from the Python hook could not be read.");
         };
         let time = call.time();
+        self.existing.iter_mut().for_each(|existing| existing.note_message(&message));
         match message {
+            Message::Existing(states) => {
+                if let Some(existing) = &mut self.existing {
+                    existing.states = states;
+                }
+                return;
+            }
+            Message::Attached => {
+                self.queue.push(time, QueuedReport::Message(Box::new(message)));
+                return self.begin_from_existing(time, sink);
+            }
+            Message::Scanned => {
+                self.owed_scans = self.owed_scans.saturating_sub(1);
+                return;
+            }
+            Message::Cells(cells) => {
+                for cell in cells {
+                    let title = sink.add_cell(self.pid, &text::clean(&cell.title), cell.text);
+                    self.devices.shared.borrow_mut().keys.cell_titles.insert(cell.file, title);
+                }
+                return;
+            }
             Message::Note(note) => return self.note(&note),
             Message::Doubt(doubt) => {
                 return self.note_dry_run(|notes| notes.doubts.push(text::clean(&doubt).into()));
@@ -255,22 +307,32 @@ impl TracedProcess {
                 self.queue.reports_late |= !is_tracked;
             }
             Message::XlaStarts { .. } => self.queue.reports_late = true,
-            Message::XlaFigures { ref devices, preallocates, ref fraction } => {
+            Message::XlaFigures(ref state) => {
                 self.note_traced();
-                for figures in devices {
-                    let device = self.devices.open(Some(figures.device), sink);
-                    device.note_xla_settings(figures.bytes_limit, preallocates, fraction);
-                }
+                self.devices.note_xla_settings(state, sink);
             }
             Message::End => self.owes_history = false,
-            Message::TorchLimit { .. } | Message::TorchHistory(_) | Message::Arrays(_) => {}
+            Message::TorchLimit(_) | Message::TorchHistory(_) | Message::Arrays(_) => {}
         }
         self.queue.push(time, QueuedReport::Message(Box::new(message)));
+    }
+
+    /// Opens the tracks with what was there, and names that without the usual delay.
+    fn begin_from_existing(&mut self, time: Time, sink: &mut Sink) {
+        let Some(existing) = self.existing.take() else { return };
+        self.note_traced();
+        self.devices.begin_from(&existing, self.queue.first_time().unwrap_or(time), sink);
+        while let Some((time, item)) = self.queue.pop_early(time) {
+            self.devices.apply(time, item, sink);
+        }
     }
 
     fn receive(&mut self, call: Call, monitor: &mut GpuMonitor, sink: &mut Sink) {
         if call.op == op::USE {
             return self.queue.push_call(call);
+        }
+        if self.existing.as_mut().is_some_and(|existing| existing.note_call(&call)) {
+            return;
         }
         self.gpus.note_call(&call);
         match call.op {
@@ -375,6 +437,9 @@ impl TracedProcess {
 
     /// Turns into events what has waited long enough, or with no `now`, all there is.
     pub fn release(&mut self, now: Option<Time>, sink: &mut Sink) {
+        if self.existing.is_some() {
+            return;
+        }
         self.release_items(now, sink);
         let reached = self.queue.first_time().or(now).unwrap_or_else(clock::now);
         for device in self.devices.by_ordinal.values_mut() {

@@ -27,7 +27,7 @@ impl ScannedBlocks {
         match scan.occasion {
             _ if array.holder.is_none() => false,
             _ if self.held_at_oom.contains(&block.id) => false,
-            ScanOccasion::Oom | ScanOccasion::Routine => true,
+            ScanOccasion::Oom | ScanOccasion::Routine | ScanOccasion::Attach => true,
             // The model of a function that has returned is garbage at exit, but was not in the run.
             ScanOccasion::Exit if array.holder == Some(HolderKind::Garbage) => {
                 known.holder.is_none() && array.name.is_empty()

@@ -38,6 +38,8 @@ pub enum ScreenRequest {
     Resize(TerminalSize),
     Signal(RawSignal),
     Debug(DebugRequest),
+    /// The user has left an attached process, and the screen waits for the last records.
+    Detach,
 }
 
 /// A writer to standard output that never blocks, because a background thread does the writing.
@@ -81,6 +83,7 @@ pub struct ScreenConnection {
     controls: Receiver<ScreenRequest>,
     output: Vec<u8>,
     has_fallen_behind: bool,
+    pub asks_to_detach: bool,
 }
 
 impl ScreenConnection {
@@ -93,7 +96,14 @@ impl ScreenConnection {
         });
         let backlog = Arc::default();
         let writer = Writer::new(BackgroundWriter::new(Arc::clone(&backlog)))?;
-        Ok(Self { writer, backlog, controls, output: Vec::new(), has_fallen_behind: false })
+        Ok(Self {
+            writer,
+            backlog,
+            controls,
+            output: Vec::new(),
+            has_fallen_behind: false,
+            asks_to_detach: false,
+        })
     }
 
     /// The thread that takes the bytes lasts as long as the writer, so this cannot fail.
@@ -152,21 +162,22 @@ impl ScreenConnection {
         self.backlog.load(Relaxed) == 0 && self.output.is_empty()
     }
 
-    /// Returns whether the screen is still there.
+    /// Returns whether the screen is still there. An attached process is no `program` of ours.
     pub fn pass_controls(
         &mut self,
-        program: &mut Program,
+        mut program: Option<&mut Program>,
         mut debug: impl FnMut(DebugRequest),
     ) -> bool {
         loop {
-            let terminal = program.terminal.iter_mut();
+            let terminal = program.iter_mut().flat_map(|it| &mut it.terminal);
             match self.controls.try_recv() {
                 Ok(ScreenRequest::Type(bytes)) => terminal.for_each(|it| it.type_in(&bytes)),
                 Ok(ScreenRequest::Resize(terminal_size)) => {
                     terminal.for_each(|it| it.resize(terminal_size))
                 }
-                Ok(ScreenRequest::Signal(sent)) => program.relay(sent),
+                Ok(ScreenRequest::Signal(sent)) => program.iter_mut().for_each(|it| it.relay(sent)),
                 Ok(ScreenRequest::Debug(request)) => debug(request),
+                Ok(ScreenRequest::Detach) => self.asks_to_detach = true,
                 Err(TryRecvError::Empty) => return true,
                 Err(TryRecvError::Disconnected) => return false,
             }

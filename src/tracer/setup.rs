@@ -31,12 +31,8 @@ impl RunSetup {
         let mut command = Command::new(program);
         command.args(arguments);
         let traced = self.folder.iter().flat_map(|it| environment::changes(it, words, parts));
-        for (name, value) in traced.chain(self.dry_run.iter().flat_map(DryRun::environment)) {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        let changes = traced.chain(self.dry_run.iter().flat_map(DryRun::environment));
+        environment::apply(changes, &mut command);
         self.dry_run.iter().for_each(|dry_run| dry_run.confine(&mut command));
         Ok(command)
     }

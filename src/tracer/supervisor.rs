@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{GpuInventory, ProcessEnd, Record, Time};
-use gpumem_core::store::History;
+use gpumem_core::store::{History, Track};
 use gpumem_driver::observe::{self, HostMonitor, NvmlThread, process};
+use gpumem_protocol::attach::AgentRequest;
 use gpumem_protocol::ring::HaltAt;
+use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -20,10 +22,11 @@ use super::clock;
 use super::debugger::{DebuggerLock, LiveDebugger};
 use super::dry_run::DryRun;
 use super::environment::is_injection_taken;
-use super::folder::RunFolder;
+use super::folder::{RunFolder, read_untrusted};
 use super::gpu_monitor::GpuMonitor;
 use super::mapped_ring::MappedRing;
 use super::process::TracedProcess;
+use super::report_request::{self, REQUEST_EXTENSION};
 use super::setup::RunSetup;
 use super::sink::Sink;
 
@@ -51,9 +54,12 @@ fn maker_of(ring: &Path) -> Option<u32> {
 /// NVML and /proc.
 pub struct Supervisor {
     /// Without a folder, the program is only sampled.
-    folder: Option<RunFolder>,
+    folder: Option<PathBuf>,
+    /// A run's folder is removed with this. An attachment has its own.
+    _run_folder: Option<RunFolder>,
     dry_run: Option<DryRun>,
-    root: u32,
+    /// This is the process that we started. Attached processes have none among them.
+    root: Option<u32>,
     processes: BTreeMap<u32, TracedProcess>,
     sink: Sink,
     host: HostMonitor,
@@ -74,10 +80,14 @@ impl Supervisor {
         interval: Duration,
         lock: Option<DebuggerLock>,
     ) -> Self {
-        let mut host = HostMonitor::default();
-        let mut sink = Sink::default();
-        let path = folder.as_ref().map_or(Path::new(""), RunFolder::path);
-        let mut first = TracedProcess::new(root, path, dry_run.as_ref(), &mut host, &mut sink);
+        let monitor = match &dry_run {
+            Some(dry_run) => GpuMonitor::Simulated(dry_run.gpus.clone()),
+            None => GpuMonitor::Nvml(NvmlThread::default()),
+        };
+        let path = folder.as_ref().ok().map(|it| it.path().to_owned());
+        let mut supervisor =
+            Self { root: Some(root), dry_run, ..Self::empty(path, monitor, interval, lock) };
+        let first = supervisor.process(root);
         match &folder {
             Err(problem) => first.note(&format!("Not traced: {problem}.")),
             Ok(_) if is_injection_taken() => {
@@ -85,24 +95,54 @@ impl Supervisor {
             }
             Ok(_) => {}
         }
+        Self { _run_folder: folder.ok(), ..supervisor }
+    }
+
+    /// Follows the processes whose agents make a ring in the folder.
+    pub fn attached(folder: PathBuf, nvml: NvmlThread, interval: Duration) -> Self {
+        Self::empty(Some(folder), GpuMonitor::Nvml(nvml), interval, None)
+    }
+
+    fn empty(
+        folder: Option<PathBuf>,
+        monitor: GpuMonitor,
+        interval: Duration,
+        lock: Option<DebuggerLock>,
+    ) -> Self {
         Self {
-            debugger: LiveDebugger::new(path, lock),
-            folder: folder.ok(),
-            root,
-            processes: BTreeMap::from([(root, first)]),
-            sink,
-            host,
-            monitor: match &dry_run {
-                Some(dry_run) => GpuMonitor::Simulated(dry_run.gpus.clone()),
-                None => GpuMonitor::Nvml(NvmlThread::default()),
-            },
-            dry_run,
+            debugger: LiveDebugger::new(folder.as_deref().unwrap_or(Path::new("")), lock),
+            folder,
+            _run_folder: None,
+            dry_run: None,
+            root: None,
+            processes: BTreeMap::new(),
+            sink: Sink::default(),
+            host: HostMonitor::default(),
+            monitor,
             interval,
             inventory: GpuInventory::default(),
             looked_at: Time(0),
             kills_before: process::oom_kills(std::process::id()),
             was_traced: false,
         }
+    }
+
+    /// Returns the state of a process, which is made at the first call.
+    fn process(&mut self, pid: u32) -> &mut TracedProcess {
+        self.processes.entry(pid).or_insert_with(|| {
+            let (folder, dry_run) =
+                (self.folder.clone().unwrap_or_default(), self.dry_run.as_ref());
+            let mut process =
+                TracedProcess::new(pid, &folder, dry_run, &mut self.host, &mut self.sink);
+            if self.root.is_none() {
+                process.expect_existing();
+            }
+            process
+        })
+    }
+
+    pub fn sink(&self) -> &Sink {
+        &self.sink
     }
 
     pub fn history(&self) -> &History {
@@ -118,21 +158,22 @@ impl Supervisor {
         self.sink.learn(records);
     }
 
+    /// Takes up new rings, and answers requests for the history.
     fn find_rings(&mut self, now: Time) {
         self.looked_at = now;
-        let Some(folder) = self.folder.as_ref().map(RunFolder::path) else { return };
-        let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut rings: Vec<(u32, PathBuf)> =
-            paths.filter_map(|path| Some((maker_of(&path)?, path))).collect();
-        rings.sort();
-        for (pid, path) in rings {
-            let dry_run = self.dry_run.as_ref();
-            let new = || TracedProcess::new(pid, folder, dry_run, &mut self.host, &mut self.sink);
-            let process = self.processes.entry(pid).or_insert_with(new);
+        let entries = self.folder.iter().flat_map(|it| it.read_dir()).flatten().flatten();
+        for path in entries.map(|entry| entry.path()).sorted_by_key(|it| (maker_of(it), it.clone()))
+        {
+            if path.extension().is_some_and(|it| it == REQUEST_EXTENSION) {
+                report_request::answer(&path, self.sink.history());
+            }
+            let Some(pid) = maker_of(&path) else { continue };
+            self.process(pid);
+            let Some(process) = self.processes.get_mut(&pid) else { continue };
             // What it reported before an exec comes first.
             process.read_ring(&mut self.monitor, &mut self.sink);
             let beside = path.with_extension("visible");
-            let visible = fs::read_to_string(&beside).ok();
+            let visible = read_untrusted(&beside).ok().and_then(|it| String::from_utf8(it).ok());
             let _ = fs::remove_file(beside);
             process.attach(MappedRing::take(&path), visible, &mut self.sink);
         }
@@ -145,13 +186,10 @@ impl Supervisor {
             listed.map(|process| process.pid).collect()
         };
         let parent = |&pid: &u32| Some(stat_of(pid)?.ppid as u32).filter(|&parent| parent > 1);
-        let folder = self.folder.as_ref().map_or(Path::new(""), RunFolder::path);
         for &pid in pids_in(inventory).difference(&pids_in(&self.inventory)) {
-            if std::iter::successors(Some(pid), parent).any(|ancestor| ancestor == self.root) {
-                let dry_run = self.dry_run.as_ref();
-                let new =
-                    || TracedProcess::new(pid, folder, dry_run, &mut self.host, &mut self.sink);
-                self.processes.entry(pid).or_insert_with(new);
+            if std::iter::successors(Some(pid), parent).any(|ancestor| Some(ancestor) == self.root)
+            {
+                self.process(pid);
             }
         }
     }
@@ -189,7 +227,7 @@ impl Supervisor {
         }
         let is_busy = self.collect(Some(now)) > BUSY_CALLS;
         let is_gone =
-            |&pid: &u32, process: &mut TracedProcess| process.has_ended() && pid != self.root;
+            |&pid: &u32, process: &mut TracedProcess| process.has_ended() && Some(pid) != self.root;
         for (_, process) in Vec::from_iter(self.processes.extract_if(.., is_gone)) {
             self.close(process, None);
         }
@@ -282,6 +320,43 @@ impl Supervisor {
         }
     }
 
+    /// Returns whether an attached process's tracks have begun.
+    pub fn has_listed_existing(&self, pid: u32) -> bool {
+        let is_its_own = |track: &&Track| track.info.pid == Some(pid);
+        match self.processes.get(&pid) {
+            Some(process) => !process.awaits_existing(),
+            None => self.history().tracks.iter().filter(is_its_own).any(|it| it.info.covers.blocks),
+        }
+    }
+
+    /// Returns whether any attached process still reports. One that has called exec does not.
+    pub fn has_agents(&self) -> bool {
+        self.processes.values().any(|it| it.ring().is_some() && !it.awaits_existing())
+    }
+
+    pub fn ask_agents(&mut self, request: AgentRequest) {
+        self.processes.values_mut().for_each(|process| process.ask_agent(request));
+    }
+
+    pub fn awaits_agents(&self) -> bool {
+        self.processes.values().any(TracedProcess::awaits_agent)
+    }
+
+    pub fn note_on_all(&mut self, note: &str) {
+        self.processes.values_mut().for_each(|process| process.note(note));
+    }
+
+    /// Closes the tracks of attached processes, which may well run on.
+    pub fn finish_attached(&mut self) {
+        self.sample(clock::now());
+        self.catch_up();
+        for process in std::mem::take(&mut self.processes).into_values() {
+            let ending = process.ending(&mut self.host);
+            let is_running = ending == ProcessEnd::OutlivedMain;
+            process.close(if is_running { ProcessEnd::Detached } else { ending }, &mut self.sink);
+        }
+    }
+
     pub fn finish(&mut self, status: ExitStatus, was_signalled: bool) {
         // The kernel kills with SIGKILL, and a program whose child it killed exits with an error.
         let fits_a_kill = match status.signal() {
@@ -306,11 +381,13 @@ impl Supervisor {
         of_root: ProcessEnd,
         of_others: Option<ProcessEnd>,
     ) {
-        if let Some(root) = self.processes.get_mut(&self.root) {
+        if let Some(root) = self.root.and_then(|root| self.processes.get_mut(&root)) {
             root.note_end();
         }
         self.catch_up();
-        let Some(mut root) = self.processes.remove(&self.root) else { return };
+        let Some(mut root) = self.root.and_then(|root| self.processes.remove(&root)) else {
+            return;
+        };
         if let Some(kills) = kills {
             root.record_oom_kills(kills);
         }

@@ -1,6 +1,7 @@
 //! Turns addresses in a program's ELF files into functions, source files and lines.
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 
 use addr2line::Loader;
 use cpp_demangle::{DemangleOptions, Symbol};
@@ -55,6 +56,8 @@ pub fn demangled(name: &str) -> Cow<'_, str> {
 pub struct Symbolizer {
     /// The key is a file's path, and the value is `None` if the file cannot be read.
     files: FastMap<String, Option<Loader>>,
+    /// This leads to the process's files, if it does not see the same ones as we do.
+    pub root: Option<PathBuf>,
 }
 
 /// Returns several frames, innermost first, where functions were inlined, and none without
@@ -81,7 +84,9 @@ impl Symbolizer {
         if is_internal(path) {
             return Vec::new();
         }
-        let file = self.files.entry(path.into()).or_insert_with(|| Loader::new(path).ok());
+        let ours =
+            || self.root.as_ref().map_or(path.into(), |it| it.join(path.trim_start_matches('/')));
+        let file = self.files.entry(path.into()).or_insert_with(|| Loader::new(ours()).ok());
         let Some(file) = file else { return Vec::new() };
         let mut frames = with_lines(file, address);
         if frames.is_empty()

@@ -90,7 +90,20 @@ impl TorchCache {
         }
     }
 
-    /// Brings the cache to the state that PyTorch gave, and marks a gap if that changed anything.
+    /// Brings the cache to the state that PyTorch gave, and returns whether that changed anything.
+    pub fn restate(
+        &mut self,
+        journal: &mut Journal,
+        driver: &mut Allocations,
+        state: &[StateEntry],
+    ) -> bool {
+        for held in state.iter().filter(|held| held.entry.action != TraceAction::Alloc) {
+            self.adopt_segment(journal, driver, &held.entry);
+        }
+        self.cache.reconcile(journal, state)
+    }
+
+    /// Works like `restate`, and marks a gap if that changed anything.
     pub fn reconcile(
         &mut self,
         journal: &mut Journal,
@@ -98,11 +111,7 @@ impl TorchCache {
         state: &[StateEntry],
         lost: u64,
     ) {
-        for held in state.iter().filter(|held| held.entry.action != TraceAction::Alloc) {
-            self.adopt_segment(journal, driver, &held.entry);
-        }
-        let has_changed = self.cache.reconcile(journal, state);
-        if has_changed || lost > 0 {
+        if self.restate(journal, driver, state) || lost > 0 {
             journal.event(Change::Gap((lost > 0).then_some(lost)));
         }
     }

@@ -4,7 +4,7 @@ use gpumem_core::model::{Extent, OriginId};
 use gpumem_formats::torch::{PoolId, StateEntry, TraceAction, TraceEntry, state_before_trace};
 
 use super::allocations::Allocations;
-use super::message::{RawEntry, Stack, TorchDevice};
+use super::message::{RawEntry, RawStateEntry, Stack, TorchDevice};
 use super::torch::TorchCache;
 use super::track_writer::TrackWriter;
 
@@ -30,6 +30,28 @@ impl EntryReader<'_> {
             pool: PoolId::default(),
         })
     }
+
+    fn state(&mut self, journal: &mut TrackWriter, held: &[RawStateEntry]) -> Vec<StateEntry> {
+        let read = |raw: &RawStateEntry| {
+            let entry = TraceEntry {
+                pool: PoolId(raw.pool.0, raw.pool.1),
+                ..self.entry(journal, &raw.entry)?
+            };
+            Some(StateEntry { entry, size: raw.true_size, pending: raw.is_pending })
+        };
+        held.iter().filter_map(read).collect()
+    }
+}
+
+/// Returns what one device held as we attached. Only a program that records a history of its own has
+/// stacks for that, and the rest gets the origin `unknown`.
+pub fn existing_state(
+    journal: &mut TrackWriter,
+    (part, stacks): (&TorchDevice, &[Stack]),
+    unknown: OriginId,
+) -> Vec<StateEntry> {
+    let origins = stacks.iter().map(|stack| stack.is_empty().then_some(unknown)).collect();
+    EntryReader { stacks, origins }.state(journal, &part.state)
 }
 
 /// A free that completes at once is one entry.
@@ -56,12 +78,7 @@ pub fn replay(
     let mut reader = EntryReader { stacks, origins: vec![None; stacks.len()] };
     let mut entries = part.entries.iter().filter_map(|raw| reader.entry(journal, raw)).collect();
     join_frees(&mut entries);
-    let mut state = Vec::new();
-    for raw in &part.state {
-        if let Some(entry) = reader.entry(journal, &raw.entry) {
-            state.push(StateEntry { entry, size: raw.true_size, pending: raw.is_pending });
-        }
-    }
+    let state = reader.state(journal, &part.state);
     if part.lost > 0 {
         torch.reconcile(
             journal,

@@ -6,13 +6,12 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use gpumem_analysis::debug::DebugRequest;
-use gpumem_core::model::{ProgramStop, Record};
-use gpumem_core::store::History;
 
 use super::debugger::DebuggerLock;
 use super::dry_run::DryRunOptions;
 use super::environment::TracedParts;
 use super::program::Program;
+use super::relay::{Relay, TraceOutput};
 use super::screen_connection::ScreenConnection;
 use super::setup::RunSetup;
 use super::signals::InheritedSignals;
@@ -24,7 +23,7 @@ use super::terminal::{Terminal, TerminalSize};
 /// program feels direct.
 pub const PAUSE: Duration = Duration::from_millis(10);
 /// While a process may pause for the debugger at any moment, the loop sleeps only this long.
-const ALERT_PAUSE: Duration = Duration::from_micros(50);
+pub const ALERT_PAUSE: Duration = Duration::from_micros(50);
 /// The GPU's figures at an OOM come from the samples before it, so those must be recent.
 pub const LONGEST_INTERVAL: Duration = Duration::from_millis(100);
 /// After SIGTERM a scheduler soon sends SIGKILL, so the report cannot wait for a program that
@@ -46,29 +45,12 @@ pub struct TraceOptions<'a> {
     pub dry_run: Option<DryRunOptions>,
 }
 
-/// Receives a trace's records and its report, apart from what goes to the screen.
-pub trait TraceOutput {
-    fn record(&mut self, records: &[Record]);
-    /// This is called after the last record, and before anyone is told that the program has ended.
-    fn close(&mut self);
-    /// This is called only without a screen: at the end, and before that too if the program
-    /// outlasts a SIGTERM.
-    fn report(&mut self, history: &History);
-    /// This is called in each round while the program is stopped and there is no screen.
-    fn debug(&mut self, history: &History, stop: &ProgramStop) -> Option<DebugRequest>;
-    /// This is called once the program has ended, before the report.
-    fn finish_debugging(&mut self, history: &History);
-}
-
 /// Runs one program under a `Supervisor`, and passes its trace, output and signals to where they
 /// belong.
 pub struct Tracer {
     program: Program,
     supervisor: Supervisor,
-    /// This becomes `None` once the screen is gone.
-    viewer: Option<ScreenConnection>,
-    has_screen: bool,
-    sources: Option<SourceRecorder>,
+    relay: Relay,
 }
 
 impl Tracer {
@@ -80,11 +62,10 @@ impl Tracer {
         let lock = setup.folder.as_ref().ok().filter(|_| options.stops_at_entry);
         let lock = lock.and_then(|folder| DebuggerLock::take(folder.path()));
         let program = Program::start(options.words, command, options.terminal_size, inherited)?;
-        let viewer = if has_screen { ScreenConnection::new().ok() } else { None };
         let interval = options.interval.min(LONGEST_INTERVAL);
         let supervisor = Supervisor::new(setup, program.pid(), interval, lock);
-        let sources = SourceRecorder::start(options.sources);
-        Ok(Self { program, supervisor, viewer, has_screen, sources })
+        let relay = Relay::new(has_screen, SourceRecorder::start(options.sources));
+        Ok(Self { program, supervisor, relay })
     }
 
     /// Returns when the program has ended, with the private folder removed.
@@ -112,25 +93,17 @@ impl Tracer {
                 None if lingers => self.supervisor.catch_up(),
                 None => self.supervisor.answer_pauses(),
             }
-            let mut records = self.supervisor.take_records();
-            if let Some(sources) = &mut self.sources {
-                let own = records.len();
-                sources.add_to(&mut records, self.supervisor.history(), status.is_some());
-                self.supervisor.learn(&records[own..]);
-            }
-            output.record(&records);
-            if status.is_some() {
-                output.close();
-            }
-            self.show(&records, &written, status);
+            self.relay.pass_on(&mut self.supervisor, output, status.is_some());
+            self.relay.show(&mut self.supervisor, Some(&mut self.program), &written, status);
             if status.is_some() {
                 output.finish_debugging(self.supervisor.history());
-            } else if let Some(stop) = self.supervisor.debugger.stop().filter(|_| !self.has_screen)
+            } else if let Some(stop) =
+                self.supervisor.debugger.stop().filter(|_| !self.relay.has_screen)
                 && let Some(request) = output.debug(self.supervisor.history(), stop)
             {
                 self.supervisor.debug(request);
             }
-            if !self.has_screen && (lingers || status.is_some()) {
+            if !self.relay.has_screen && (lingers || status.is_some()) {
                 output.report(self.supervisor.history());
             }
             if let Some(status) = status {
@@ -140,29 +113,10 @@ impl Tracer {
         }
     }
 
-    fn show(&mut self, records: &[Record], written: &[u8], status: Option<ExitStatus>) {
-        let supervisor = &mut self.supervisor;
-        // No program may wait for a screen that cannot show it.
-        let is_blind = self.viewer.as_ref().is_none_or(ScreenConnection::has_fallen_behind);
-        if self.has_screen && is_blind && !supervisor.debugger.is_free() {
-            supervisor.debug(DebugRequest::Release);
-        }
-        let Some(viewer) = &mut self.viewer else { return };
-        viewer.show_trace(records, supervisor.history());
-        if supervisor.debugger.take_news() {
-            viewer.show_stop(supervisor.debugger.stop());
-        }
-        viewer.keep_output(written);
-        viewer.show_program(status);
-        if !viewer.pass_controls(&mut self.program, |request| supervisor.debug(request)) {
-            self.viewer = None;
-        }
-    }
-
     /// Waits until the screen has everything. Children that the program has left running can go on
     /// writing: that goes to the real terminal, once the screen has let go of it.
     fn flush_remaining_output(self) {
-        let Self { mut program, supervisor, mut viewer, .. } = self;
+        let Self { mut program, supervisor, relay: Relay { mut viewer, .. } } = self;
         drop(supervisor);
         let has_more = |viewer: &ScreenConnection| !viewer.has_sent_all();
         while program.terminal.as_ref().is_some_and(Terminal::is_open)
@@ -171,7 +125,7 @@ impl Tracer {
             let mut written = program.output(PAUSE);
             if let Some(screen) = &mut viewer {
                 screen.keep_output(&written);
-                if screen.pass_controls(&mut program, drop) {
+                if screen.pass_controls(Some(&mut program), drop) {
                     continue;
                 }
                 written = screen.take_output();

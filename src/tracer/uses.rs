@@ -205,7 +205,8 @@ impl UseTracker {
         }
     }
 
-    fn hide_all(&mut self) {
+    /// Takes every live block to have uses that go unseen.
+    pub fn hide_all(&mut self) {
         self.blocks.values_mut().for_each(|block| block.has_escaped = true);
         self.withdraw_all();
     }

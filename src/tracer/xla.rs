@@ -3,13 +3,15 @@
 
 use gpumem_core::model::{
     Address, AllocatorLimit, AllocatorState, AllocatorTuning, Bytes, Change, Extent, FastMap,
-    Framework, Object, ObjectKind, Oom, OomBasis, Pool, PoolKind, RequestedResource, XlaSettings,
-    text,
+    Framework, Object, ObjectKind, Oom, OomBasis, OriginId, Pool, PoolKind, RequestedResource,
+    XlaSettings, text,
 };
 use gpumem_core::store::Journal;
+use gpumem_protocol::attach::ExistingKind;
 
-use super::allocations::Allocations;
+use super::allocations::{Allocations, Requester};
 use super::bfc::{BfcAllocator, BfcName};
+use super::existing::ExistingXla;
 use super::message::XlaFigures;
 use super::track_writer::TrackWriter;
 
@@ -43,6 +45,8 @@ pub struct XlaPools {
     /// The key is the one that the library gave to the allocator.
     allocators: FastMap<u64, BfcAllocator>,
     main: Option<u64>,
+    /// This is the main allocator as we attached, until its first call gives its key.
+    existing: Option<BfcAllocator>,
     /// The limit, tuning and fraction belong to the main pool, and are known ahead of the queued
     /// events.
     limit: Option<Bytes>,
@@ -80,7 +84,10 @@ impl XlaPools {
     }
 
     pub fn block_at(&self, address: Address) -> Option<&Object> {
-        self.allocators.values().find_map(|allocator| allocator.block_at(address))
+        self.allocators
+            .values()
+            .chain(&self.existing)
+            .find_map(|allocator| allocator.block_at(address))
     }
 
     pub fn main_pool(&self, journal: &mut Journal) -> Pool {
@@ -103,6 +110,7 @@ impl XlaPools {
             let name = BfcName(&text);
             if name.is_main() {
                 self.main = Some(key);
+                self.allocators.extend(self.existing.take().map(|it| (key, it)));
                 pool = self.main_pool(journal);
             } else if name.is_on_host() {
                 pool.kind = PoolKind::XlaHost;
@@ -116,6 +124,26 @@ impl XlaPools {
         self.allocators.entry(key).or_insert_with(|| BfcAllocator::new(pool))
     }
 
+    /// Adds the main pool as it was when we attached.
+    pub fn add_existing(
+        &mut self,
+        journal: &mut Journal,
+        driver: &mut Allocations,
+        ExistingXla { figures, regions, buffers }: ExistingXla,
+        origin: OriginId,
+    ) {
+        let mut allocator = BfcAllocator::new(self.main_pool(journal));
+        let owner = Requester::Xla(allocator.pool.name);
+        for region in regions {
+            driver.add_existing(journal, (ExistingKind::Device, region), owner, origin);
+        }
+        self.existing = buffers.map(|buffers| {
+            allocator.add_existing(journal, driver, (&buffers, figures.bytes_in_use), origin);
+            allocator
+        });
+        self.apply(journal, driver, figures);
+    }
+
     pub fn apply(&mut self, journal: &mut Journal, driver: &mut Allocations, figures: XlaFigures) {
         self.figures = Some(figures);
         let mut pool = self.main_pool(journal);
@@ -124,7 +152,8 @@ impl XlaPools {
         let seen = |driver: &Allocations| driver.regions_of(name).map(|it| it.size).sum::<Bytes>();
         // With `cuda_async` there is no pool of XLA's own, and the driver's calls show the buffers.
         let has_own_pool = !committed.is_zero() && !driver.pools.is_default_in_use();
-        if self.main.is_none() {
+        let has_only_totals = self.main.is_none() && self.existing.is_none();
+        if has_only_totals {
             if !has_own_pool {
                 return;
             }
@@ -137,11 +166,11 @@ impl XlaPools {
         journal.event(Change::Pool(Box::new(pool)));
         // A count that is read while the pool grows is ahead of the calls, so it is used only if
         // none were seen.
-        let is_unseen = self.main.is_none() || seen(driver).is_zero();
+        let is_unseen = has_only_totals || seen(driver).is_zero();
         let unseen = if is_unseen { committed.saturating_sub(seen(driver)) } else { Bytes::ZERO };
         let unseen = Object::backed(ObjectKind::Segment, Extent::new(Address::NULL, unseen));
         self.unseen.set(journal, Object { name, pool: name, ..unseen });
-        if self.main.is_none() {
+        if has_only_totals {
             let buffers = journal.symbol("XLA's buffers");
             let in_use =
                 Object::new(ObjectKind::Block, Extent::new(Address::NULL, figures.bytes_in_use));

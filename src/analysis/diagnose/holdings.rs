@@ -149,6 +149,9 @@ pub fn holdings(focus: &ReportMoment) -> MemoryHolders {
         let modules = by_annotation(moment, |note| note.module).into_iter();
         holdings.modules =
             modules.map(|it| (moment.track.names.text(it.key).into(), it.size)).collect();
+        let ranges = by_annotation(moment, |note| note.range).into_iter();
+        holdings.ranges =
+            ranges.map(|it| (moment.track.names.text(it.key).into(), it.size)).collect();
         holdings.keepers = keepers(moment);
         if focus.failure == Some(OomCause::AddressSpace) && focus.track.info.covers.samples {
             let reserved = focus.account.addresses.reserved;

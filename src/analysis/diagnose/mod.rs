@@ -20,7 +20,7 @@ mod tables;
 
 pub use dry_run::{DryRunOutcome, dry_run_notes};
 pub use failure::{OomDiagnosis, failure_at, shortage_at};
-pub use growth::{growth, growth_so_far};
+pub use growth::{GrowthWarning, GrowthWatch, growth, growth_so_far};
 pub use live::LiveDiagnosis;
 pub use overview::HistoryOverview;
 pub use ranks::is_job;

@@ -68,6 +68,9 @@ fn without_failure(tracks: &[Track]) -> Verdict {
         _ if tracks.iter().any(Track::has_ooms) => {
             none("Memory ran short, but each failed request succeeded on retry.")
         }
+        _ if tracks.iter().any(|it| it.info.ended == Some(ProcessEnd::Detached)) => {
+            none("No request failed while the process was traced.")
+        }
         _ if tracks.iter().any(begins_late) => {
             none("No request failed in the part of the run that is recorded.")
         }

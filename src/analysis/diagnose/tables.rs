@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::fmt::Display;
 
 use gpumem_core::model::{
-    Bytes, HostFigures, LargeBlock, MemoryHolders, ObjectKind, OomCause, ReportRow, ReportTable,
-    RequestedResource, ReservationGroup, Retainer, Role, RoleBytes, TimeCoverage, text,
+    Bytes, HostFigures, LargeBlock, MemoryHolders, ObjectKind, OomCause, ProcessEnd, ReportRow,
+    ReportTable, RequestedResource, ReservationGroup, Retainer, Role, RoleBytes, TimeCoverage,
+    text,
 };
 use gpumem_core::store::{LiveObject, Moment};
 use itertools::Itertools;
@@ -41,6 +42,7 @@ fn when(focus: &ReportMoment) -> String {
         (Some(_), _) => "at the failure",
         (None, TimeCoverage::Plan) => "while it runs",
         (None, TimeCoverage::History) if !focus.track.newest_detail().is_empty() => "at the peak",
+        (None, _) if info.ended == Some(ProcessEnd::Detached) => "now",
         (None, _) => "when the file was written",
     };
     let is_named = focus.has_siblings && !info.label.is_empty();
@@ -162,6 +164,12 @@ fn keepers(keepers: &[Retainer], all: Bytes) -> ReportTable {
     ReportTable { title: "Held by".into(), rows: rows.collect() }
 }
 
+fn ranges(ranges: &[(String, Bytes)], all: Bytes) -> ReportTable {
+    let notable = ranges.iter().filter(|(_, size)| size.fraction_of(all) >= NOTABLE_SHARE);
+    let rows = notable.take(MAX_PARTS).map(|(name, size)| row(*size, name, ""));
+    ReportTable { title: "Allocated in".into(), rows: rows.collect() }
+}
+
 /// Returns a row for the failed request, to list among the largest blocks.
 fn failed_request_row(focus: &ReportMoment) -> Option<ReportRow> {
     let oom = focus.track.failure(focus.event)?;
@@ -235,6 +243,7 @@ pub fn tables(focus: &ReportMoment, holdings: &MemoryHolders) -> Vec<ReportTable
     if let Some(moment) = focus.moment.filter(|_| holdings.reservations.is_none()) {
         tables.push(alive(focus, moment, holdings));
         tables.push(keepers(&holdings.keepers, moment.totals().used));
+        tables.push(ranges(&holdings.ranges, moment.totals().used));
         tables.extend(largest(focus, moment, holdings));
     }
     if let Some(figures) = &holdings.host {

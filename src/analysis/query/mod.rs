@@ -22,6 +22,7 @@ mod owner;
 pub mod placement;
 mod process_totals;
 mod queues;
+pub mod ranges;
 mod ranked;
 pub mod reservation_bar;
 mod reservations;

@@ -32,6 +32,8 @@ pub enum Grouping {
     Role,
     Module,
     Site,
+    /// The program's own ranges: tests, cells, NVTX ranges and `record_function` blocks.
+    Range,
     #[default]
     Name,
     Pool,
@@ -51,6 +53,7 @@ impl Grouping {
         let is_telling = |grouping: &Self| match grouping {
             Self::Role => analysis.has_roles(),
             Self::Module => track.annotations().any(|(_, note)| note.module != Symbol::default()),
+            Self::Range => track.annotations().any(|(_, note)| note.range != Symbol::default()),
             Self::Site => covers.stacks || !track.names.stacks().is_empty(),
             Self::Name => !covers.stacks || blocks().any(|block| block.name != Symbol::default()),
             Self::Pool => blocks().any(|block| block.pool != Symbol::default()),
@@ -87,6 +90,9 @@ impl Grouping {
             Self::Module => {
                 Owner::Module(track.annotation(object.id).map_or("", |it| text(it.module)))
             }
+            Self::Range => {
+                Owner::Range(track.annotation(object.id).map_or("", |it| text(it.range)))
+            }
             Self::Name if object.name != Symbol::default() => {
                 Owner::Site(Site::Named(text(object.name)))
             }
@@ -105,6 +111,7 @@ pub enum Owner<'a> {
     Role(Role),
     Module(&'a str),
     Site(Site<'a>),
+    Range(&'a str),
     Pool(&'a str),
     Stream(u16),
     ThisProcess,
@@ -118,7 +125,8 @@ impl fmt::Display for Owner<'_> {
             Self::Role(role) => role.fmt(f),
             Self::Module("") => f.write_str("no module"),
             Self::Pool("") => f.write_str("no pool"),
-            Self::Module(name) | Self::Pool(name) => f.write_str(name),
+            Self::Range("") => f.write_str("no range"),
+            Self::Module(name) | Self::Pool(name) | Self::Range(name) => f.write_str(name),
             Self::Site(site) => site.fmt(f),
             Self::Stream(0) => f.write_str("default stream"),
             Self::Stream(number) => write!(f, "stream {number}"),

@@ -1,4 +1,4 @@
-//! What differs between systems: the locale, and tracing a program for `run`, `fit` and `doctor`.
+//! What differs between systems: the locale, and tracing a program for `run`, `attach`, `fit` and `doctor`.
 
 #[cfg(target_os = "linux")]
 mod linux;

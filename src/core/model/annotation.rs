@@ -103,6 +103,9 @@ pub struct Annotation {
     pub viewed: Option<Bytes>,
     /// Only large blocks have this, and only under use tracking.
     pub last_use: Option<LastUse>,
+    /// The program's own ranges in which the block was allocated, outermost first: a test or a
+    /// notebook's cell, NVTX ranges and `record_function` blocks.
+    pub range: Symbol,
 }
 
 impl Annotation {

@@ -117,6 +117,9 @@ pub enum ProcessEnd {
     /// `fit` started the process, and killed it once it had measured enough.
     #[strum(to_string = "fit ended the run")]
     Measured,
+    /// The process was still running when `attach` left it.
+    #[strum(to_string = "detached; the process runs on")]
+    Detached,
     /// The sandbox's CUDA worker process died.
     #[strum(to_string = "the worker process died ({0})")]
     WorkerDied(ProcessExit),
@@ -134,6 +137,7 @@ impl ProcessEnd {
             | Self::Gone
             | Self::OutlivedMain
             | Self::Measured
+            | Self::Detached
             | Self::WorkerDied(_) => false,
         }
     }
@@ -145,7 +149,9 @@ impl ProcessEnd {
             Self::Exited(exit) | Self::WorkerDied(exit) => {
                 matches!(exit, ProcessExit::Signal { number: SIGABRT | SIGSEGV, .. })
             }
-            Self::Preempted | Self::Gone | Self::OutlivedMain | Self::Measured => false,
+            Self::Preempted | Self::Gone | Self::OutlivedMain | Self::Measured | Self::Detached => {
+                false
+            }
         }
     }
 }

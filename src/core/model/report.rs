@@ -142,6 +142,8 @@ pub struct MemoryHolders {
     pub temporaries: Vec<LargeBlock>,
     pub sites: Vec<(String, Bytes)>,
     pub modules: Vec<(String, Bytes)>,
+    /// The program's own ranges, such as tests and NVTX ranges, with what was allocated in each.
+    pub ranges: Vec<(String, Bytes)>,
     pub keepers: Vec<Retainer>,
     /// The reserved address ranges, which are given only if the address space ran out.
     pub reservations: Option<Vec<ReservationGroup>>,

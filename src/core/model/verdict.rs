@@ -143,7 +143,7 @@ pub enum FindingKind {
 }
 
 /// The kind of memory that a `Finding` is about: device, pinned or host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryKind {
     Device,

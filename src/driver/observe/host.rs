@@ -66,6 +66,19 @@ fn short_command(words: &[OsString]) -> Option<String> {
     Some(program)
 }
 
+/// Names a Jupyter kernel by its notebook, which the server puts in its environment, or else by the
+/// start of its id. All kernels have the same command.
+fn kernel_title(words: &[OsString], environment: impl FnOnce() -> Vec<OsString>) -> Option<String> {
+    let mut words = words.iter().map(|word| word.to_string_lossy());
+    words.find(|word| word.contains("ipykernel"))?;
+    let variables = environment();
+    let notebook = variables.iter().find_map(|it| it.to_str()?.strip_prefix("JPY_SESSION_NAME="));
+    let id = words.find_map(|word| Some(word.rsplit_once("kernel-")?.1.chars().take(8).collect()));
+    let name =
+        notebook.and_then(|path| path.rsplit(['/', '\\']).next()).filter(|it| !it.is_empty());
+    Some(format!("kernel {}", name.map(String::from).or(id).unwrap_or("of Jupyter".into())))
+}
+
 impl HostMonitor {
     fn refreshed(&mut self, pid: u32) -> Option<&sysinfo::Process> {
         let system = self.system.as_mut()?;
@@ -99,7 +112,18 @@ impl HostMonitor {
             let known = self.users.entry(id.to_string());
             known.or_insert_with_key(|id| user_name(id).unwrap_or_else(|| id.clone())).clone()
         });
-        (user, short_command(process.cmd()))
+        let words = process.cmd().to_vec();
+        (user, kernel_title(&words, || self.environment(pid)).or_else(|| short_command(&words)))
+    }
+
+    fn environment(&mut self, pid: u32) -> Vec<OsString> {
+        let (Some(system), pid) = (self.system.as_mut(), Pid::from_u32(pid)) else {
+            return Vec::new();
+        };
+        let wanted =
+            ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::OnlyIfNotSet);
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+        system.process(pid).map(|process| process.environ().to_vec()).unwrap_or_default()
     }
 
     /// Returns the whole machine's memory, regardless of cgroup limits.

@@ -63,6 +63,8 @@ pub enum UserAction {
     Debug(DebugAction),
     /// Sends the keys that follow to the traced program.
     FocusProgram,
+    /// Leaves `watch` for `attach` on the chosen process.
+    Attach,
     Help,
     Quit,
 }

@@ -339,12 +339,15 @@ const BINDINGS: &[KeyBinding] = &[
     bind(":", "type a command; Tab completes", &[Prompt])
         .footer("command")
         .when(|app| exploring(app) && !teaching(app)),
-    bind("i", "type to it, until Ctrl-]", &[FocusProgram]).footer("input").when(|app| {
-        !stepping(app) && app.program.as_ref().is_some_and(ProgramTerminal::is_running)
-    }),
+    bind("i", "type to it, until Ctrl-]", &[FocusProgram])
+        .footer("input")
+        .when(|app| !stepping(app) && app.terminal().is_some_and(ProgramTerminal::is_running)),
     bind("Enter", "watch the chosen process", &[Open])
         .footer("watch")
         .when(|app| app.mode == AppMode::Watch && app.view == View::Processes),
+    bind("a", "attach to it, for its lines and variables", &[UserAction::Attach])
+        .footer("attach")
+        .when(|app| app.mode == AppMode::Watch && app.chosen_pid().is_some()),
     bind("[ ]", "step back, forward", &[Step(-1), Step(1)]).outside_lessons("step").when(has_time),
     bind("← →", "move in time; also h l", &[Move(-1), Move(1)])
         .also(&[(Char('h'), Move(-1)), (Char('l'), Move(1))])

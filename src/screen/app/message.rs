@@ -145,6 +145,8 @@ pub enum Effect {
     Job(Box<dyn FnOnce() + Send>),
     /// Starts sampling the process with this PID.
     Watch(u32),
+    /// Attaches to the process with this PID, once the screen has closed.
+    Attach(u32),
     /// Writes these bytes to the traced program's terminal.
     WriteToProgram(Vec<u8>),
     ResizeOutput(u16, u16),

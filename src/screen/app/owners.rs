@@ -69,6 +69,10 @@ impl OwnerState {
         });
     }
 
+    pub fn has_ranges(&self) -> bool {
+        self.offered.1.contains(&Grouping::Range)
+    }
+
     pub fn marked_bands(&self) -> Option<&OwnerBands> {
         self.marked_bands.as_ref().map(|(.., bands)| bands)
     }

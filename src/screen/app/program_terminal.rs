@@ -21,6 +21,8 @@ pub struct ProgramTerminal {
     pub terminal: vt100::Parser,
     /// The program's exit status, once it has ended.
     pub status: Option<ProcessExit>,
+    /// We have attached to the program, so its terminal is not ours and it outlives the screen.
+    pub is_attached: bool,
     has_keyboard: bool,
 }
 
@@ -31,7 +33,12 @@ fn side(cells: u16) -> NonZeroU16 {
 impl ProgramTerminal {
     pub fn new(rows: u16, columns: u16) -> Self {
         let terminal = vt100::Parser::new(side(rows), side(columns), SCROLLBACK);
-        Self { terminal, status: None, has_keyboard: false }
+        Self { terminal, status: None, is_attached: false, has_keyboard: false }
+    }
+
+    /// Its status then says only that the trace has ended.
+    pub fn attached() -> Self {
+        Self { is_attached: true, ..Self::new(0, 0) }
     }
 
     pub fn is_running(&self) -> bool {

@@ -289,6 +289,11 @@ impl App {
         self.track().map_or(Coverage::NOTHING, |track| track.info.covers)
     }
 
+    /// Returns the traced program's terminal, unless we have only attached to it.
+    pub fn terminal(&self) -> Option<&ProgramTerminal> {
+        self.program.as_ref().filter(|program| !program.is_attached)
+    }
+
     pub fn has_view(&self, view: View) -> bool {
         // A program that has not reported yet keeps Sites and What-if, so that the tabs do not
         // move.
@@ -302,7 +307,7 @@ impl App {
                 let is_of_a_program = self.mode != AppMode::Explore && !self.lesson.is_on();
                 self.program.is_some() || (is_of_a_program && covers.is_some_and(|it| it.blocks))
             }
-            View::Output => self.program.is_some(),
+            View::Output => self.terminal().is_some(),
             _ => true,
         }
     }

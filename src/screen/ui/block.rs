@@ -67,6 +67,7 @@ pub fn facts(block: BlockRef, width: usize) -> Vec<StyledLine> {
         let told = [
             ("name", note.name),
             ("module", note.module),
+            ("range", note.range),
             ("made by", note.operation),
             ("held by", note.held_because),
         ];

@@ -62,6 +62,7 @@ fn badge(app: &App) -> Option<StyledText> {
         (AppMode::Follow, _) => Some(real("FOLLOWING")),
         (AppMode::Run, _) if has_exited => Some(real("ENDED")),
         (_, Some(info)) if info.ended.is_some() => Some(caution("ENDED")),
+        _ if app.program.as_ref().is_some_and(|it| it.is_attached) => Some(real("ATTACHED")),
         _ => Some(real("LIVE")),
     }
 }

@@ -185,11 +185,11 @@ pub fn body(canvas: &mut Canvas, mut area: Rect) {
     let moment = match (app.view, app.moment()) {
         (View::Processes, _) => return gpus(canvas, area),
         (View::Output, _) => return output::draw(canvas, area),
-        (_, None) if app.program.is_some() => return output::draw(canvas, area),
+        (_, None) if app.terminal().is_some() => return output::draw(canvas, area),
         (_, None) => return waiting(canvas, area),
         (_, Some(moment)) => moment,
     };
-    if app.view == View::Overview && app.program.is_some() {
+    if app.view == View::Overview && app.terminal().is_some() {
         let height = usize::from(area.height);
         let (above, below) = split_top(area, height - (height / 5).max(LEAST_OUTPUT));
         output::draw(canvas, below);

@@ -3,7 +3,8 @@
 mod goal;
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use gpumem_core::model::{ProgramStop, StopReason, VariableList};
 use gpumem_protocol::debug::{Answer, LOCK_FILE, Pause, PauseKind, PythonAccess, StopFilter};
 
 use self::goal::{Goal, PauseVerdict};
+use super::folder::untrusted;
 use super::gpu_monitor::GpuMonitor;
 use super::process::TracedProcess;
 use super::sink::Sink;
@@ -22,6 +24,7 @@ const ALERT_FOR: Duration = Duration::from_millis(50);
 const NAMING_TIMEOUT: Duration = Duration::from_millis(200);
 /// This is several times the limit of the scan itself.
 const VARIABLES_TIMEOUT: Duration = Duration::from_secs(2);
+const ALL_MAY_READ: u32 = 0o644;
 const HAS_WAITED: &str = "The debugger stopped the program, so times and rates include its waits.";
 const NO_FRAMEWORK: &str = "Variables are known only for PyTorch, JAX and CuPy in CPython.";
 const HOLDS_GIL: &str = "Python cannot be asked here: the stopped thread holds the GIL.";
@@ -50,7 +53,9 @@ pub struct DebuggerLock {
 
 impl DebuggerLock {
     pub fn take(folder: &Path) -> Option<Self> {
-        let file = File::create(folder.join(LOCK_FILE)).ok()?;
+        let file = untrusted().write(true).create(true).open(folder.join(LOCK_FILE)).ok()?;
+        // The process may be another user's, and must be able to test the lock.
+        let _ = file.set_permissions(Permissions::from_mode(ALL_MAY_READ));
         file.lock().ok().map(|()| Self { _file: file })
     }
 }

@@ -10,14 +10,18 @@ if __name__ == "sitecustomize":  # pragma: no cover
     import sys
 
     try:
-        if sys.version_info >= (3, 8):
+        if "GPUMEM_TRACE_FOLDER" not in os.environ:
+            if "GPUMEM_ALLOW_ATTACH" in os.environ and sys.version_info >= (3, 10):
+                with open(os.path.join(os.path.dirname(__file__), "standby.py"), "rb") as _file:
+                    exec(compile(_file.read(), "<gpumem_hook/standby.py>", "exec"), {})
+        elif sys.version_info >= (3, 8):
             _package = type(sys)("gpumem_hook")
             _package.__path__ = [os.path.join(os.environ["GPUMEM_TRACE_FOLDER"], "gpumem_hook")]
             with open(os.path.join(_package.__path__[0], "__init__.py"), "rb") as _file:
                 _code = compile(_file.read(), "<gpumem_hook/__init__.py>", "exec")
             sys.modules["gpumem_hook"] = _package
             exec(_code, vars(_package))
-            _package.start_hook()
+            _package.load("start").install(os.environ["GPUMEM_TRACE_FOLDER"])
     except Exception:  # noqa: BLE001, S110
         # The run may be over. If not, the supervisor reports a hook that is silent.
         pass

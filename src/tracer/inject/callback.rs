@@ -13,7 +13,9 @@ use gpumem_protocol::record::{
 use super::arguments::Arguments;
 use super::debug::{self, BlockChange};
 use super::system::{catch_panic, now, read_field};
-use super::{device, halt, handshake, maps, native, python_stack, torch, uses, writer, xla};
+use super::{
+    device, halt, handshake, maps, native, python_stack, ranges, torch, uses, writer, xla,
+};
 
 pub const CUPTI_CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CUPTI_CB_DOMAIN_RESOURCE: u32 = 3;
@@ -279,6 +281,7 @@ fn finish_call(mut call: RawCall, reserves: bool) {
     if has_failed || makes_something(call.op) {
         call.allocator = xla::current_allocator();
         call.stack = own_stack();
+        call.range = ranges::current(false);
     } else if call.op == op::FREE && (debug::is_on() || !HAS_POOLS.load(Relaxed)) {
         // A pool's frees are too quick to pay for a stack, and the others wait for the GPU anyway.
         call.stack = own_stack();

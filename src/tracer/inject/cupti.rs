@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Once, OnceLock};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use gpumem_protocol::environment::{CUPTI_NAMES, CUPTI_OFF, CUPTI_VARIABLE};
+use gpumem_protocol::environment::{CUPTI_NAMES, CUPTI_OFF};
 use gpumem_protocol::functions;
 use gpumem_protocol::record::op;
 use gpumem_protocol::simulated::NODE_VARIABLE;
@@ -18,7 +18,7 @@ use super::callback::{
 use super::entry_trap::EntryTrap;
 use super::handshake::hello;
 use super::system::{catch_panic, dlopen, find_symbol};
-use super::{callback, device, uses};
+use super::{callback, device, settings, uses};
 
 const CUPTI_SUCCESS: u32 = 0;
 const CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED: u32 = 39;
@@ -52,9 +52,8 @@ struct Subscription {
     unsubscribe: Option<Unsubscribe>,
 }
 
-static SUBSCRIPTION: OnceLock<Subscription> = OnceLock::new();
+static SUBSCRIPTION: Mutex<Option<Subscription>> = Mutex::new(None);
 static IGNORES_LAUNCHES: AtomicBool = AtomicBool::new(false);
-static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 /// There are two forms of `cuptiSubscribe`, in each of the two major versions that a process can
 /// have loaded.
 static TRAPS: [OnceLock<EntryTrap>; 4] = [const { OnceLock::new() }; 4];
@@ -64,6 +63,10 @@ const HANDLERS: [AnySubscribe; 4] = [
     yield_subscription::<2>,
     yield_subscription::<3>,
 ];
+
+fn subscription() -> MutexGuard<'static, Option<Subscription>> {
+    SUBSCRIPTION.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Returns the folder of Python packages that holds the file on a line of /proc/self/maps.
 fn packages_folder(line: &str) -> Option<&str> {
@@ -138,7 +141,7 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
             device::DEVICE_OF.get_or_init(|| device_of);
         }
         let unsubscribe = find_symbol(library, c"cuptiUnsubscribe");
-        SUBSCRIPTION.get_or_init(|| Subscription { subscriber, enable, unsubscribe });
+        *subscription() = Some(Subscription { subscriber, enable, unsubscribe });
         enable(
             ENABLED,
             subscriber,
@@ -165,12 +168,12 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
 /// Returns the status that `op::HELLO` reports. A CUPTI that is too new for the driver fails, and
 /// the next is tried.
 pub fn subscribe() -> u64 {
-    let found = std::env::var(CUPTI_VARIABLE).unwrap_or_default();
+    let found = settings::current().map_or("", |it| &it.cupti);
     if found == CUPTI_OFF {
         return op::SLOT_LEFT_FREE;
     }
     let mut status = op::NO_CUPTI;
-    for (path, flags) in candidates(&found) {
+    for (path, flags) in candidates(found) {
         let Some(result) = subscribe_with(path, flags) else { continue };
         status = result.into();
         if result == CUPTI_SUCCESS || result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED {
@@ -188,7 +191,7 @@ pub fn subscribe() -> u64 {
 unsafe fn trap_other_subscribers(ours: *mut c_void) {
     let names = CUPTI_NAMES.into_iter().filter_map(|name| CString::new(name).ok());
     // SAFETY: the names end in NUL, the handlers have the functions' signature, and the libraries
-    // are never closed. CUDA is only just starting, so no profiler is in the middle of a call.
+    // are never closed. Our subscription has just succeeded, so no profiler has begun.
     unsafe {
         let loaded = names.map(|name| dlopen(name.as_ptr(), RTLD_LAZY | RTLD_NOLOAD));
         let others = loaded.filter(|&library| !library.is_null() && library != ours);
@@ -211,23 +214,20 @@ unsafe extern "C" fn yield_subscription<const TRAP: usize>(
     c: usize,
     d: usize,
 ) -> u32 {
-    static GIVING_UP: Once = Once::new();
-    GIVING_UP.call_once(|| catch_panic(end_subscription));
+    catch_panic(|| _ = unsubscribe().then(|| hello(op::SLOT_GIVEN_UP)));
     // SAFETY: the trap was stored before it was set, and the function is whole again.
     unsafe { std::mem::transmute::<usize, AnySubscribe>(TRAPS[TRAP].wait().function)(a, b, c, d) }
 }
 
-fn end_subscription() {
-    IS_GIVEN_UP.store(true, Ordering::Relaxed);
-    // SAFETY: another thread that subscribes meanwhile waits in its handler. The subscriber is the
-    // one that CUPTI gave us, and this happens once.
+/// Leaves CUPTI as it was found. Returns whether that ended a subscription.
+pub fn unsubscribe() -> bool {
+    let mut held = subscription();
+    let Some(Subscription { subscriber, unsubscribe, .. }) = held.take() else { return false };
+    // SAFETY: another thread that subscribes meanwhile waits in its handler for the lock. The
+    // subscriber is the one that CUPTI gave us, and has not been ended yet.
     unsafe {
         TRAPS.iter().filter_map(OnceLock::get).for_each(|trap| trap.remove());
-        if let Some(&Subscription { subscriber, unsubscribe: Some(end), .. }) = SUBSCRIPTION.get()
-            && end(subscriber) == CUPTI_SUCCESS
-        {
-            hello(op::SLOT_GIVEN_UP);
-        }
+        unsubscribe.is_some_and(|end| end(subscriber) == CUPTI_SUCCESS)
     }
 }
 
@@ -235,8 +235,8 @@ fn end_subscription() {
 /// become. Without use tracking, that saves thousands of callbacks a second.
 pub fn ignore_launches() {
     IGNORES_LAUNCHES.store(true, Ordering::Relaxed);
-    let subscription = SUBSCRIPTION.get().filter(|_| !IS_GIVEN_UP.load(Ordering::Relaxed));
-    let Some(&Subscription { subscriber, enable, .. }) = subscription else { return };
+    let held = subscription();
+    let Some(Subscription { subscriber, enable, .. }) = *held else { return };
     let launch = functions::find("cuLaunchKernel");
     for (id, slot) in (0..).zip(&callback::FUNCTION_OF) {
         if Some(slot.load(Ordering::Relaxed).into()) != launch {
@@ -244,8 +244,8 @@ pub fn ignore_launches() {
         }
         slot.store(callback::NOT_TRACED, Ordering::Relaxed);
         if !uses::is_on() {
-            // SAFETY: `cuptiSubscribe` returned this subscriber, and `IS_GIVEN_UP` was just seen to
-            // be unset.
+            // SAFETY: `cuptiSubscribe` returned this subscriber, and the lock keeps it from
+            // being ended.
             unsafe { enable(DISABLED, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id) };
         }
     }

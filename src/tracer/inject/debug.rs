@@ -4,11 +4,9 @@
 //! supervisor: never for Python, and no longer than the supervisor lives. The process's other
 //! threads wait at their own next allocation or free.
 
-use std::fs::{File, TryLockError};
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpumem_protocol::debug::{Answer, LOCK_FILE, Pause, PauseKind, StopFilter};
@@ -16,14 +14,13 @@ use gpumem_protocol::record::RawCall;
 use gpumem_protocol::ring::Ring;
 
 use super::keys::{self, mix};
-use super::{modules, python, python_thread, writer};
+use super::{modules, python, python_thread, settings, writer};
 
 /// A pause that is only a question ends within a fraction of a millisecond, so the naps start short.
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 const CHECK_SUPERVISOR_EVERY: Duration = Duration::from_millis(100);
 
-static LOCK_PATH: OnceLock<PathBuf> = OnceLock::new();
 /// One thread at a time reports and pauses, so that a pause comes right after its own event.
 static TURN: Mutex<FilterState> = Mutex::new(FilterState { room: None, owed: None });
 /// The process has made a driver call that may be a block, at which it could not pause.
@@ -58,11 +55,11 @@ struct FilterState {
     owed: Option<RawCall>,
 }
 
-/// Remembers the run's folder, and holds a new process if a debugger is waiting for it.
-pub fn prepare(folder: PathBuf, ring: Ring) {
-    LOCK_PATH.get_or_init(|| folder.join(LOCK_FILE));
+/// Holds a new process if a debugger is waiting for it.
+pub fn prepare(ring: Ring) {
     // A child whose parent was never paused can take `TURN` over.
-    if TURN.try_lock().is_ok() {
+    if let Ok(mut state) = TURN.try_lock() {
+        *state = FilterState { room: None, owed: None };
         OWNER.store(std::process::id().into(), Relaxed);
     }
     if has_supervisor() {
@@ -73,10 +70,7 @@ pub fn prepare(folder: PathBuf, ring: Ring) {
 
 /// The kernel drops the supervisor's lock however it ends.
 fn has_supervisor() -> bool {
-    match LOCK_PATH.get().map(File::open) {
-        Some(Ok(file)) => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)),
-        _ => false,
-    }
+    settings::is_locked(LOCK_FILE)
 }
 
 /// Returns the ring while a debugger is there. This is all that tracing pays for it otherwise.

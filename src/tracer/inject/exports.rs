@@ -1,14 +1,21 @@
 //! The Python hook calls these functions, through ctypes and with the GIL held unless one says
 //! otherwise.
 
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpumem_protocol::attach::AgentRequest;
 use gpumem_protocol::record::op;
 
 use super::cpython::{self, PyRef, PyType};
 use super::handshake::HAS_HOOK;
+use super::settings::{self, TraceSettings};
 use super::system::catch_panic;
-use super::{cupti, debug, modules, python, python_stack, python_thread, scan, torch, writer, xla};
+use super::{
+    attach, cupti, debug, existing, gate, modules, python, python_stack, python_thread, scan,
+    torch, writer, xla,
+};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_hook_loaded() {
@@ -122,6 +129,14 @@ pub extern "C" fn gpumem_scan(request: &scan::ScanRequest) -> bool {
 
 /// Returns whether the scan ran to its end.
 #[unsafe(no_mangle)]
+pub extern "C" fn gpumem_scan_running(request: &scan::ScanRequest) -> bool {
+    let mut is_complete = false;
+    catch_panic(|| is_complete = scan::run_beside_work(request));
+    is_complete
+}
+
+/// Returns whether the scan ran to its end.
+#[unsafe(no_mangle)]
 pub extern "C" fn gpumem_scan_routine(request: &scan::ScanRequest) -> bool {
     let mut is_complete = false;
     catch_panic(|| is_complete = scan::run_routine(request));
@@ -136,7 +151,7 @@ pub unsafe extern "C" fn gpumem_set_routine_scan(scan: usize, set_compiler: usiz
     unsafe { scan::set_routine_functions(scan, set_compiler) }
 }
 
-/// Tests ask for a routine scan through this.
+/// Has the main thread call the hook's function for routine scans.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpumem_request_scan() {
     scan::request_soon();
@@ -240,4 +255,90 @@ pub extern "C" fn gpumem_position() -> u64 {
 pub extern "C" fn gpumem_post(number: u64, only_at: u64) -> bool {
     (only_at == 0 || only_at == writer::position())
         && writer::report_now(op::MESSAGE, [number, 0, 0, 0])
+}
+
+/// Works like `gpumem_post` for a message that is not worth a ring of its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_post_when_open(number: u64) {
+    catch_panic(|| writer::post_when_open(number));
+}
+
+/// Returns the address of the main thread's `PyThreadState`, which is the oldest.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_main_thread() -> usize {
+    // SAFETY: ctypes holds the GIL.
+    unsafe { cpython::thread_states() }.last().unwrap_or(0)
+}
+
+/// Returns whether there is a ring.
+///
+/// # Safety
+/// `folder` and `cupti` must be C strings.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpumem_attach(
+    folder: *const c_char,
+    cupti: *const c_char,
+    pid: usize,
+    traces: usize,
+    with_uses: usize,
+) -> bool {
+    // SAFETY: the caller's strings outlive this call.
+    let (folder, cupti) = unsafe { (CStr::from_ptr(folder), CStr::from_ptr(cupti)) };
+    let settings = TraceSettings {
+        folder: OsStr::from_bytes(folder.to_bytes()).into(),
+        cupti: cupti.to_string_lossy().into(),
+        with_uses: with_uses != 0,
+        attached_as: Some(pid as u32),
+    };
+    std::panic::catch_unwind(|| attach::begin(settings, traces != 0)).unwrap_or(false)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_gate_ticket() -> u64 {
+    gate::ticket()
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_open_gate_with(ticket: u64) -> bool {
+    gate::open_with(ticket)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_open_gate() {
+    gate::open();
+}
+
+/// The agent calls this without the GIL.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_subscribe() {
+    catch_panic(attach::subscribe);
+}
+
+/// The agent calls this without the GIL.
+///
+/// # Safety
+/// `addresses` must point to `count` words.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpumem_list_existing(addresses: *const u64, count: usize) {
+    // SAFETY: the hook passes an array of that many words, which outlives this call.
+    let addresses = unsafe { std::slice::from_raw_parts(addresses, count) };
+    catch_panic(|| _ = existing::has_cuda_started().then(|| existing::report_all(addresses)));
+}
+
+/// The agent calls this without the GIL.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_await_request() -> usize {
+    std::panic::catch_unwind(attach::await_request).unwrap_or(AgentRequest::End) as usize
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_detach() {
+    catch_panic(attach::end);
+}
+
+/// Returns whether `attach` has loaded the library and left, or this is a forked child of such a
+/// process.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_is_detached() -> bool {
+    settings::is_of_attach() && !writer::is_open()
 }

@@ -1,10 +1,11 @@
 //! CUDA and the Python hook load this library into a traced program. It uses only std, asks CUDA
-//! only about kernels, raises no signal unless `fit` asks, and lets no panic out: whatever goes
+//! only about kernels and addresses, raises no signal unless `fit` asks, and lets no panic out: whatever goes
 //! wrong here, the program goes on.
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
 mod arguments;
+mod attach;
 mod callback;
 mod cpython;
 mod cupti;
@@ -12,17 +13,22 @@ mod debug;
 mod definitions;
 mod device;
 mod entry_trap;
+mod existing;
 mod exports;
+mod gate;
 mod halt;
 mod handshake;
 mod keys;
 mod maps;
 mod modules;
 mod native;
+mod nvtx;
 mod python;
 mod python_stack;
 mod python_thread;
+mod ranges;
 mod scan;
+mod settings;
 mod system;
 mod torch;
 mod uses;
@@ -41,10 +47,15 @@ fn start() {
     if HAS_STARTED.swap(true, Ordering::Relaxed) || !writer::open() {
         return;
     }
+    handshake::hello(trace_driver());
+}
+
+/// Returns the status that `op::HELLO` reports.
+fn trace_driver() -> u64 {
     maps::prepare();
     native::prepare();
     uses::prepare();
-    handshake::hello(cupti::subscribe());
+    cupti::subscribe()
 }
 
 /// The driver calls this from `cuInit`, because `CUDA_INJECTION64_PATH` names the library.

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard};
 
 pub const RLIMIT_FSIZE: c_int = 1;
 pub const RLIMIT_AS: c_int = 9;
@@ -12,6 +13,11 @@ pub const PROT_READ: c_int = 1;
 pub const PROT_WRITE: c_int = 2;
 pub const PROT_EXEC: c_int = 4;
 const MAP_SHARED: c_int = 1;
+const MAP_FIXED: c_int = 0x10;
+/// These flags are `MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE`.
+const UNBACKED: c_int = 0x4022;
+/// These flags are `RTLD_LAZY | RTLD_NOLOAD`.
+const IF_LOADED: c_int = 5;
 const MAP_POPULATE: c_int = 0x8000;
 pub const SIGSTOP: c_int = 19;
 const MAP_FAILED: isize = -1;
@@ -52,6 +58,18 @@ unsafe extern "C" {
 /// A panic that reached C would abort the program.
 pub fn catch_panic(work: impl FnOnce()) {
     let _ = catch_unwind(AssertUnwindSafe(work));
+}
+
+/// Gives up on a lock that stays taken, since a forked child may have inherited it so.
+pub fn try_lock<T>(lock: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    const TRIES: usize = 100;
+    (0..TRIES).find_map(|_| lock.try_lock().map_err(|_| std::thread::yield_now()).ok())
+}
+
+/// Returns a handle on the CUDA driver, if the program has loaded it.
+pub fn loaded_driver() -> Option<*mut c_void> {
+    // SAFETY: the name ends in NUL, and nothing is loaded, so no constructor runs.
+    Some(unsafe { dlopen(c"libcuda.so.1".as_ptr(), IF_LOADED) }).filter(|it| !it.is_null())
 }
 
 pub fn now() -> u64 {
@@ -96,13 +114,16 @@ pub fn limit(resource: c_int) -> Option<u64> {
 }
 
 /// The file's blocks are allocated first, so touching the mapping cannot raise SIGBUS.
-pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
+///
+/// # Safety
+/// `place` must be 0, or the start of `length` bytes that may be mapped over.
+pub unsafe fn map_allocated(place: usize, file: c_int, length: usize) -> Option<*mut c_void> {
     if posix_fallocate(file, 0, length as i64) != 0 {
         return None;
     }
-    let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE);
-    // SAFETY: the kernel chooses the place, so nothing is mapped over.
-    let start = unsafe { mmap(0, length, protection, flags, file, 0) };
+    let flags = MAP_SHARED | MAP_POPULATE | if place == 0 { 0 } else { MAP_FIXED };
+    // SAFETY: the kernel chooses the place, or the caller has given it up.
+    let start = unsafe { mmap(place, length, PROT_READ | PROT_WRITE, flags, file, 0) };
     if start as isize == MAP_FAILED {
         return None;
     }
@@ -111,6 +132,15 @@ pub fn map_allocated(file: c_int, length: usize) -> Option<*mut c_void> {
     // SAFETY: the mapping has that length, and nothing else uses it yet.
     unsafe { start.cast::<u8>().write_bytes(0, length) };
     Some(start)
+}
+
+/// Puts zeros that take no memory in the place of a mapping, so that a late access is harmless.
+///
+/// # Safety
+/// `place` must be the start of `length` bytes that may be mapped over.
+pub unsafe fn map_zeros(place: usize, length: usize) {
+    // SAFETY: the caller has given the place up.
+    unsafe { mmap(place, length, PROT_READ | PROT_WRITE, UNBACKED | MAP_FIXED, -1, 0) };
 }
 
 /// Sets the permissions of the pages that hold so many bytes, and returns whether it could.

@@ -13,7 +13,7 @@ use super::keys::{self, mix};
 use super::modules::TorchModule;
 use super::python::HookFunction;
 use super::system::{ABSENT, WORD, catch_panic, now, now_unless_just_read, read_field};
-use super::{halt, python_stack, uses, writer};
+use super::{gate, halt, python_stack, ranges, uses, writer};
 
 // These are indexes into `TORCH_ACTIONS`.
 const ALLOC: usize = 0;
@@ -126,12 +126,13 @@ fn add_node(call: &mut RawCall, autograd: &AutogradAccess) {
     }
 }
 
-/// Adds the module and the autograd node that an allocation is for, if PyTorch is there.
+/// Adds the range, and the module and the autograd node, that an allocation is for, if PyTorch is there.
 pub fn attribute(call: &mut RawCall) {
     call.module = TorchModule::running().map_or(0, TorchModule::ensure_defined);
     if let Some(autograd) = AUTOGRAD.get() {
         add_node(call, autograd);
     }
+    call.range = ranges::current(call.node != 0);
 }
 
 /// # Safety
@@ -144,6 +145,9 @@ unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
         (number as usize, read_field::<u8>(entry, layout.device), read_field(entry, layout.address))
     };
     let Some(action) = layout.actions.iter().position(|&known| known == number) else { return };
+    if gate::hold().is_some() {
+        return;
+    }
     let mut call = RawCall {
         // With no time, a record gets that of the one before.
         time: match action {

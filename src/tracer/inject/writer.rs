@@ -4,17 +4,15 @@
 use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
-use gpumem_protocol::environment::FOLDER_VARIABLE;
 use gpumem_protocol::record::{RawCall, op};
 use gpumem_protocol::ring::{Ring, WORDS};
 
-use super::{debug, keys, python_thread, system};
+use super::{debug, keys, python_thread, settings, system};
 
 const LENGTH: usize = WORDS * size_of::<u64>();
 /// A program may set these itself, which /proc does not show.
@@ -28,11 +26,16 @@ const NANOSECONDS_BETWEEN_LOSSES: u64 = 500_000_000;
 static HAS_LOST: AtomicBool = AtomicBool::new(false);
 static START: AtomicPtr<AtomicU64> = AtomicPtr::new(std::ptr::null_mut());
 static WAS_TRIED: AtomicBool = AtomicBool::new(false);
+/// This is where a closed ring lay. Its addresses stay mapped, and the next ring takes them.
+static VACANT: AtomicUsize = AtomicUsize::new(0);
+/// These are the numbers of the hook's messages that wait for a ring.
+static UNPOSTED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
-/// A forked child must keep out of its parent's ring. It makes its own if it starts CUDA.
-extern "C" fn detach() {
+/// A forked child must keep out of its parent's ring. Under `run` it makes its own if it starts CUDA.
+/// After `attach` it has no agent that could detach it, so it stays untraced.
+extern "C" fn leave_parents_ring() {
     START.store(std::ptr::null_mut(), Relaxed);
-    WAS_TRIED.store(false, Relaxed);
+    WAS_TRIED.store(settings::is_of_attach(), Relaxed);
     python_thread::forget();
 }
 
@@ -52,7 +55,7 @@ fn ring_at(start: *mut AtomicU64) -> Option<Ring<'static>> {
     if start.is_null() {
         return None;
     }
-    // SAFETY: `map_words` mapped `WORDS` words at `start`. They are never unmapped, and are only
+    // SAFETY: `map_words` mapped `WORDS` words at `start`. The addresses stay mapped, and are only
     // accessed as atomics.
     Ring::new(unsafe { std::slice::from_raw_parts(start, WORDS) })
 }
@@ -120,19 +123,22 @@ fn map_words(file: &File) -> Option<*mut AtomicU64> {
     if system::limit(system::RLIMIT_FSIZE).is_some_and(|limit| limit < LENGTH as u64) {
         return None;
     }
-    system::map_allocated(file.as_raw_fd(), LENGTH).map(|start| start.cast())
+    // SAFETY: `VACANT` is 0, or the place of a ring that `close` has given up.
+    unsafe { system::map_allocated(VACANT.swap(0, Relaxed), file.as_raw_fd(), LENGTH) }
+        .map(|start| start.cast())
 }
 
 fn create_ring() -> Option<*mut AtomicU64> {
-    let folder = PathBuf::from(std::env::var_os(FOLDER_VARIABLE)?);
+    let settings = settings::load()?;
+    let pid = settings.attached_as.unwrap_or_else(std::process::id);
     // The name includes the time, because a PID outlives an `exec`.
-    let stem = folder.join(format!("{}-{:020}", std::process::id(), system::now()));
+    let stem = settings.folder.join(format!("{pid}-{:020}", system::now()));
     // It gets its final name last, so that the supervisor never finds it half made.
     let unfinished = stem.with_extension("new");
     let file = File::options().read(true).write(true).create_new(true).open(&unfinished).ok()?;
     let start = map_words(&file);
     if let Some(ring) = start.and_then(ring_at) {
-        debug::prepare(folder, ring);
+        debug::prepare(ring);
         let entry = |name| Some(format!("{name}={}\0", std::env::var(name).ok()?));
         let entries: String = GPU_VARIABLES.into_iter().filter_map(entry).collect();
         if !entries.is_empty() {
@@ -151,11 +157,38 @@ pub fn open() -> bool {
     static HANDLERS: Once = Once::new();
     if !WAS_TRIED.swap(true, Relaxed) {
         HANDLERS.call_once(|| {
-            system::pthread_atfork(None, None, Some(detach));
+            system::pthread_atfork(None, None, Some(leave_parents_ring));
             system::on_exit(report_exit, 0);
         });
         keys::forget_all();
         START.store(create_ring().unwrap_or_default(), Release);
+        let unposted = system::try_lock(&UNPOSTED).map(|mut it| std::mem::take(&mut *it));
+        unposted.into_iter().flatten().for_each(post_when_open);
     }
     is_open()
+}
+
+/// Announces a message of the hook's as soon as there is a ring, without making one for it.
+pub fn post_when_open(number: u64) {
+    if is_open() {
+        report_now(op::MESSAGE, [number, 0, 0, 0]);
+    } else if let Some(mut unposted) = system::try_lock(&UNPOSTED) {
+        unposted.push(number);
+    }
+}
+
+/// Makes a ring for a supervisor that is attaching. Returns whether there is one.
+pub fn open_anew() -> bool {
+    WAS_TRIED.store(false, Relaxed);
+    open()
+}
+
+/// Gives the ring's memory back. A thread that is just writing to it, or paused in it, finds zeros.
+pub fn close() {
+    let start = START.swap(std::ptr::null_mut(), Relaxed) as usize;
+    if start != 0 {
+        // SAFETY: the ring lay there, and is only accessed as atomics, for which any value is valid.
+        unsafe { system::map_zeros(start, LENGTH) };
+        VACANT.store(start, Relaxed);
+    }
 }

@@ -13,7 +13,7 @@ use super::keys::{self, mix};
 use super::python::HookFunction;
 use super::python_stack;
 use super::system::{catch_panic, make_writable, now, read_field};
-use super::{halt, maps, uses, writer};
+use super::{gate, halt, maps, ranges, settings, uses, writer};
 
 /// Storage that is large enough for a `std::string` of either libstdc++ or libc++.
 #[repr(C)]
@@ -112,6 +112,17 @@ unsafe fn ensure_defined(bfc: &BfcMethods, allocator: usize, key: u64) {
     bfc.on_new_allocator.call_soon();
 }
 
+/// # Safety
+/// `allocator` must be alive.
+unsafe fn key_of(bfc: &BfcMethods, allocator: usize) -> u64 {
+    let key = mix(allocator as u64, 0);
+    if writer::is_open() && !keys::is_known(key) {
+        // SAFETY: the caller keeps `allocator` alive.
+        catch_panic(|| unsafe { ensure_defined(bfc, allocator, key) });
+    }
+    key
+}
+
 unsafe extern "C-unwind" fn allocate(
     allocator: usize,
     alignment: usize,
@@ -119,25 +130,23 @@ unsafe extern "C-unwind" fn allocate(
     attributes: usize,
 ) -> usize {
     let bfc = BFC.wait();
-    let key = mix(allocator as u64, 0);
-    if writer::is_open() && !keys::is_known(key) {
-        // SAFETY: XLA is calling a method of `allocator`, so it is alive until this function
-        // returns.
-        catch_panic(|| unsafe { ensure_defined(bfc, allocator, key) });
-    }
+    // SAFETY: XLA is calling a method of `allocator`, so it is alive until this function returns.
+    let key = unsafe { key_of(bfc, allocator) };
+    let held = gate::hold();
     let outer = CURRENT_ALLOCATOR.replace(key);
     // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid
     // during the call.
     let address = unsafe { (bfc.allocate)(allocator, alignment, size, attributes) };
     CURRENT_ALLOCATOR.set(outer);
     // Null is its ordinary answer to a request for nothing.
-    if size == 0 || !writer::is_open() {
+    if size == 0 || held.is_some() || !writer::is_open() {
         return address;
     }
     catch_panic(|| {
         let mut call =
             RawCall { time: now(), op: op::BFC_ALLOC, allocator: key, ..RawCall::default() };
         call.stack = python_stack::key().unwrap_or(0);
+        call.range = ranges::current(call.stack == 0);
         if address == 0 {
             // SAFETY: XLA passes `attributes` by reference, and that structure begins with
             // `retry_on_failure`. A caller that turns it off can often do without the memory.
@@ -162,25 +171,31 @@ unsafe extern "C-unwind" fn allocate(
 }
 
 unsafe extern "C-unwind" fn deallocate(allocator: usize, address: usize) {
+    let (bfc, held) = (BFC.wait(), gate::hold());
     // The free is reported first, before another thread can be given the address.
-    if address != 0 && writer::is_open() {
+    if address != 0 && held.is_none() && writer::is_open() {
         catch_panic(|| {
+            // The supervisor may not know the size of a block from before we attached.
+            let needs_size = uses::is_on() || settings::is_of_attach();
+            // SAFETY: XLA is calling a method of `allocator`, and the block is that one's until the
+            // original method has freed it.
+            let (key, size) = unsafe {
+                (key_of(bfc, allocator), needs_size.then(|| (bfc.size_given)(allocator, address)))
+            };
+            let size = size.unwrap_or(0) as u64;
             let call = RawCall {
                 time: now(),
                 op: op::BFC_FREE,
-                allocator: mix(allocator as u64, 0),
-                arguments: [address as u64, 0, 0, 0],
+                allocator: key,
+                arguments: [address as u64, size, 0, 0],
                 stack: python_stack::key().unwrap_or(0),
                 ..RawCall::default()
             };
             debug::report(&call, BlockChange::Free(None));
-            if uses::is_on() {
-                // SAFETY: the block is this allocator's until the original method has freed it.
-                uses::note_free(unsafe { (BFC.wait().size_given)(allocator, address) } as u64);
-            }
+            uses::note_free(size);
         });
     }
     // SAFETY: this is the original method, with the arguments that XLA passed and keeps valid
     // during the call.
-    unsafe { (BFC.wait().deallocate)(allocator, address) }
+    unsafe { (bfc.deallocate)(allocator, address) }
 }

@@ -18,3 +18,5 @@ pub const LD_PRELOAD: &str = "LD_PRELOAD";
 pub const PYTHONPATH: &str = "PYTHONPATH";
 /// The file name of all the hook's code starts with this.
 pub const OWN_CODE: &str = "<gpumem_hook/";
+/// Is set in a program that `attach --allow` has started, whose Pythons then wait to be attached to.
+pub const STANDBY_VARIABLE: &str = "GPUMEM_ALLOW_ATTACH";

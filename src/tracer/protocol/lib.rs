@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 #![cfg_attr(not(test), no_std)]
 
+pub mod attach;
 pub mod debug;
 pub mod environment;
 pub mod functions;

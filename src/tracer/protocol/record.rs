@@ -72,12 +72,15 @@ pub mod op {
     /// The arguments are the address, the requested size and the granted size. For an OOM they are
     /// 0, the size, 0, and 1 if the request was a probe.
     pub const BFC_ALLOC: u16 = 36;
-    /// The argument is the address.
+    /// The arguments are the address and, in an attached process, the granted size.
     pub const BFC_FREE: u16 = 37;
     /// The argument is the number of a message file that the Python hook has written.
     pub const MESSAGE: u16 = 38;
     /// The argument is the status that was passed to `exit`.
     pub const EXIT: u16 = 39;
+    /// The arguments are the address and the size of what the driver had allocated before we
+    /// attached. The function is an `ExistingKind`.
+    pub const EXISTING: u16 = 40;
 
     /// The arguments are addresses that a launch or a copy has named, or 0. The function is a
     /// `UseKind`.
@@ -93,7 +96,8 @@ pub mod op {
     pub const NATIVE_FRAME: u16 = 65;
     /// The words are its frames' keys, innermost first.
     pub const STACK: u16 = 66;
-    /// The text is the name of an autograd node's type, of an allocator or of a kernel.
+    /// The text is the name of an autograd node's type, of an allocator, of a kernel or of
+    /// nested ranges.
     pub const NAME: u16 = 67;
     /// The text is a module's path. The number counts the models that have been freed, and older
     /// keys are not used again.
@@ -118,7 +122,9 @@ pub const TORCH_ACTIONS: [&str; 8] = [
 ];
 pub const CUDA_ERROR_OUT_OF_MEMORY: u16 = 2;
 pub const CU_MEM_ALLOCATION_TYPE_MANAGED: u32 = 2;
-const CALL_WORDS: usize = 19;
+/// This stands between the names of nested ranges.
+pub const RANGE_SEPARATOR: &str = " > ";
+const CALL_WORDS: usize = 20;
 const OP_SHIFT: u32 = 48;
 
 /// One driver call or allocator event, as it passes through the shared-memory ring buffer. In every
@@ -147,6 +153,8 @@ pub struct RawCall {
     /// Where no node is running, this identifies the thread that `sequence` counts for.
     pub thread: u64,
     pub context: u64,
+    /// This is the key of the program's own ranges that the call lies in, such as NVTX's.
+    pub range: u64,
     /// These are the start and the size of the virtual address range that the call reserved.
     pub reserved: [u64; 2],
     /// At an OOM, these are the bytes of address space in use, their limit, the largest hole, and
@@ -166,8 +174,9 @@ impl RawCall {
         words[2..6].copy_from_slice(&self.arguments);
         let Self { stack, allocator, module, sequence, node, thread, context, .. } = *self;
         words[6..13].copy_from_slice(&[stack, allocator, module, sequence, node, thread, context]);
-        words[13..15].copy_from_slice(&self.reserved);
-        words[15..].copy_from_slice(&self.state);
+        words[13] = self.range;
+        words[14..16].copy_from_slice(&self.reserved);
+        words[16..].copy_from_slice(&self.state);
         let last = words.iter().rposition(|&word| word != 0).unwrap_or(0);
         take(&words[..=last])
     }
@@ -189,8 +198,9 @@ impl RawCall {
             node: word(10),
             thread: word(11),
             context: word(12),
-            reserved: [13, 14].map(word),
-            state: [15, 16, 17, 18].map(word),
+            range: word(13),
+            reserved: [14, 15].map(word),
+            state: [16, 17, 18, 19].map(word),
         }
     }
 }

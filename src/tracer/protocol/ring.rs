@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(loom)]
 use loom::sync::atomic::AtomicU64;
 
+use super::attach::AgentRequest;
 use super::debug::DebugControl;
 
 /// The words that hold records: 16 MiB, or about a second of the busiest program. The model checker
@@ -35,6 +36,8 @@ const LOST: usize = 32;
 const HALT: usize = 48;
 /// This word becomes 1 once the process has allocated while it could be halted.
 const ALLOCATES: usize = 96;
+/// This word holds an `AgentRequest`.
+const REQUEST: usize = 112;
 /// The debugger's words begin here. The first shares its cache line with `HALT`, which every
 /// allocation reads anyway.
 const DEBUG: usize = HALT + 1;
@@ -121,6 +124,16 @@ impl<'a> Ring<'a> {
 
     pub fn has_allocated(self) -> bool {
         self.0[ALLOCATES].load(Relaxed) != 0
+    }
+
+    /// Replaces any request that the agent has yet to take.
+    pub fn ask_agent(self, request: AgentRequest) {
+        self.0[REQUEST].store(request as u64, Relaxed);
+    }
+
+    pub fn take_request(self) -> AgentRequest {
+        let all = [AgentRequest::Nothing, AgentRequest::Scan, AgentRequest::Detach];
+        all.get(self.0[REQUEST].swap(0, Relaxed) as usize).copied().unwrap_or(all[0])
     }
 
     #[inline]

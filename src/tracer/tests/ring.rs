@@ -122,6 +122,7 @@ fn an_unfinished_record_is_awaited_until_its_writer_is_dead() {
 #[test]
 fn a_call_is_one_record_with_its_window_and_its_state() {
     let whole = RawCall {
+        range: 21,
         time: 1,
         op: 2,
         function: 3,

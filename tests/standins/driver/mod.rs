@@ -5,6 +5,7 @@
 mod calls;
 mod cupti;
 mod faults;
+mod pointers;
 
 use std::env;
 use std::ffi::{CStr, CString, c_char};

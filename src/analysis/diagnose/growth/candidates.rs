@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use gpumem_core::model::{
-    Bytes, EventId, Object, ObjectKind, ObjectState, OriginId, Phase, PoolKind,
+    Bytes, EventId, Object, ObjectKind, ObjectState, OriginId, Phase, PoolKind, Symbol,
 };
 use gpumem_core::store::{LiveObject, Track};
 use itertools::Itertools;
@@ -328,7 +328,18 @@ impl<'a> LeakFinder<'a> {
         let last_loss = self.last_loss();
         let blocks = track.alive_at(self.end).filter(self.is_earlier());
         let blocks = blocks.filter(|it| it.born >= last_loss && it.object.kind == self.memory.kind);
-        blocks.filter(|it| keys.contains(&key_of(track, it.object))).collect()
+        // A block with no stack belongs too, if it is like a leaked one and has the same holder.
+        let held_as = |block: &LiveObject| {
+            let holder = track.annotation(block.object.id)?.held_because;
+            (holder != Symbol::default()).then_some((holder, block.object.requested))
+        };
+        let leaked: HashSet<_> =
+            candidates.iter().flat_map(|it| &it.blocks).filter_map(held_as).collect();
+        let is_alike = |block: &LiveObject| match key_of(track, block.object) {
+            key if keys.contains(&key) => true,
+            (_, size) => size.is_some() && held_as(block).is_some_and(|it| leaked.contains(&it)),
+        };
+        blocks.filter(is_alike).collect()
     }
 
     /// Returns the candidates that are leaks, largest gain first.

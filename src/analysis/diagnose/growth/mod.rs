@@ -8,6 +8,7 @@ mod memory;
 mod plateau;
 mod rounds;
 mod sampled;
+mod warnings;
 
 use gpumem_core::model::{EventId, Finding, ObjectKind};
 use gpumem_core::store::{Moment, Track};
@@ -16,6 +17,7 @@ pub(super) use self::floors::GrowthIndex;
 pub(super) use self::leak::FoundLeak;
 use self::memory::{MEMORIES, each_memory};
 pub(super) use self::plateau::plateau;
+pub use self::warnings::{GrowthWarning, GrowthWatch};
 use crate::oom::fatal_failure;
 use crate::query::TrackAnalysis;
 

@@ -80,7 +80,9 @@ fn of_ending(track: &Track) -> Option<IncompleteReason> {
         ending @ ProcessEnd::Exited(_) if !ending.is_failure() => Some(IncompleteReason::Stopped),
         ProcessEnd::Preempted | ProcessEnd::Measured => Some(IncompleteReason::Stopped),
         ProcessEnd::Exited(_) | ProcessEnd::WorkerDied(_) => Some(IncompleteReason::Died),
-        ProcessEnd::OutlivedMain => uses_the_gpu(track).then_some(IncompleteReason::Unfinished),
+        ProcessEnd::OutlivedMain | ProcessEnd::Detached => {
+            uses_the_gpu(track).then_some(IncompleteReason::Unfinished)
+        }
     }
 }
 

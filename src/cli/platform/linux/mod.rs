@@ -1,5 +1,6 @@
 //! Wires the commands to the tracer, which only Linux has.
 
+mod attach;
 mod run;
 mod supervise;
 mod trials;
@@ -8,6 +9,7 @@ use gpumem_driver::doctor::TracerFacts;
 pub use gpumem_tracer::run_helper_process;
 use gpumem_tracer::{INSTALL_ADVICE, RunFolder, find_cupti, try_dry_run};
 
+pub use self::attach::{attach, show as show_attached};
 pub use self::run::trace;
 pub use self::trials::fit_runner;
 use crate::cli::sandbox::{DEFAULT_PROFILE, profile};

@@ -1,5 +1,6 @@
 //! `run` on a terminal: a screen that follows a supervisor in another process.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitCode, ExitStatus, Stdio};
@@ -29,11 +30,11 @@ const REPRINTED: usize = 1 << 20;
 const MAX_UNPRINTED: usize = 2 * REPRINTED;
 /// The columns and rows assumed for a terminal that does not report its size.
 const DEFAULT_SIZE: (u16, u16) = (80, 24);
-const NO_PIPE: &str = "the supervisor has no pipe";
+pub const NO_PIPE: &str = "the supervisor has no pipe";
 
 /// The traced program's output that has not yet been written to the real terminal.
 #[derive(Clone, Default)]
-struct PendingOutput(Arc<Mutex<Vec<u8>>>);
+pub struct PendingOutput(Arc<Mutex<Vec<u8>>>);
 
 impl PendingOutput {
     fn add(&self, bytes: &[u8]) {
@@ -55,10 +56,10 @@ impl PendingOutput {
 /// Sends keys, resizes and signals to the supervisor process. A thread does the writing, so that
 /// the screen never blocks.
 #[derive(Clone)]
-struct SupervisorChannel(mpsc::Sender<ScreenRequest>);
+pub struct SupervisorChannel(mpsc::Sender<ScreenRequest>);
 
 impl SupervisorChannel {
-    fn new(mut input: ChildStdin) -> Self {
+    pub fn new(mut input: ChildStdin) -> Self {
         let (sender, requests) = mpsc::channel();
         let write = move |request| writeln!(input, "{}", serde_json::json!(request));
         std::thread::spawn(move || requests.into_iter().try_for_each(write));
@@ -66,7 +67,7 @@ impl SupervisorChannel {
     }
 
     /// Sends a control message. It is dropped if the supervisor has exited.
-    fn send(&self, control: ScreenRequest) {
+    pub fn send(&self, control: ScreenRequest) {
         let _ = self.0.send(control);
     }
 
@@ -85,22 +86,28 @@ impl SupervisorChannel {
     }
 }
 
-fn pane() -> TerminalSize {
+pub fn pane() -> TerminalSize {
     let (columns, rows) = crossterm::terminal::size().unwrap_or(DEFAULT_SIZE);
     let (rows, columns) = gpumem_screen::ui::pane_size(columns, rows);
     TerminalSize { rows, columns }
 }
 
-fn spawn_supervisor(pane: TerminalSize) -> io::Result<Child> {
+/// Returns the command of a supervisor that a screen follows. `words` are its command line.
+pub fn supervisor_command(pane: TerminalSize, words: &[OsString]) -> io::Result<Command> {
     let mut command = Command::new(own_program()?);
-    InheritedSignals::block(BlockedSignals::ForTheProgram)?.restore_in(&mut command);
     command
         .arg0(env!("CARGO_PKG_NAME"))
         .args([SUPERVISOR, &pane.rows.to_string(), &pane.columns.to_string()])
-        .args(std::env::args_os().skip(1))
+        .args(words)
         .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
+        .stdout(Stdio::piped());
+    Ok(command)
+}
+
+fn spawn_supervisor(pane: TerminalSize) -> io::Result<Child> {
+    let mut command = supervisor_command(pane, &Vec::from_iter(std::env::args_os().skip(1)))?;
+    InheritedSignals::block(BlockedSignals::ForTheProgram)?.restore_in(&mut command);
+    command.spawn()
 }
 
 /// Runs the `run` command, or with a `client` the `debug` command. `own_pane` is the rows and columns
@@ -154,7 +161,7 @@ pub fn trace(
     Ok(status.map_or(exit_code(Some(libc::SIGHUP)), |status| end_like(status).into()))
 }
 
-fn follow(
+pub fn follow(
     from: BufReader<ChildStdout>,
     unprinted: &PendingOutput,
     feed: &ScreenSender,

@@ -2,6 +2,7 @@
 //! happens in the main process. With one it happens in a supervisor process, whose output the
 //! screen follows.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
@@ -19,6 +20,7 @@ use crate::cli::args::{RunArgs, TraceFlags};
 use crate::cli::debug::{Batch, DebugClient};
 use crate::cli::flags::PrintFlags;
 use crate::cli::output::{Output, Tone};
+use crate::cli::warnings::WarningPrinter;
 
 // A shell's exit codes for a program that does not start.
 const NOT_FOUND: u8 = 127;
@@ -41,19 +43,26 @@ pub fn report(history: &History, flags: PrintFlags) {
 
 /// The destinations of a traced run's results: the `--record` file, the results of `-x` and the
 /// final report.
-struct RunOutputs<'a> {
-    flags: PrintFlags,
+pub struct RunOutputs<'a> {
+    /// With these, the report goes to standard error, since standard output is the program's.
+    report_flags: Option<PrintFlags>,
+    pub warnings: Option<WarningPrinter>,
     /// The recorder, or `None` once it is closed.
     recorder: Option<Recorder>,
     /// The error that stopped the recording. It is printed at the end, so that it does not mix with
     /// the program's output.
-    problem: Option<String>,
+    pub problem: Option<String>,
     /// The commands of `debug -x`, or `None` once one has failed.
     batch: Option<Batch>,
     output: &'a mut Output,
 }
 
-impl RunOutputs<'_> {
+impl<'a> RunOutputs<'a> {
+    pub fn new(recorder: Recorder, output: &'a mut Output) -> Self {
+        let (report_flags, warnings, problem, batch) = Default::default();
+        Self { report_flags, warnings, recorder: Some(recorder), problem, batch, output }
+    }
+
     /// Runs some of the batch. After an error the program goes on, and keeps its exit status.
     fn run_batch<T>(
         &mut self,
@@ -86,7 +95,16 @@ impl TraceOutput for RunOutputs<'_> {
     }
 
     fn report(&mut self, history: &History) {
-        report(history, self.flags);
+        match self.report_flags {
+            Some(flags) => report(history, flags),
+            None => _ = self.output.report(history),
+        }
+    }
+
+    fn warn(&mut self, history: &History) {
+        if let Some(warnings) = &mut self.warnings {
+            warnings.print_due(self.output, |watch| watch.check_tracks(history));
+        }
     }
 
     fn debug(&mut self, history: &History, stop: &ProgramStop) -> Option<DebugRequest> {
@@ -97,6 +115,12 @@ impl TraceOutput for RunOutputs<'_> {
     fn finish_debugging(&mut self, history: &History) {
         self.run_batch(|batch, output| batch.run_after_end(history, output));
     }
+}
+
+/// Says why a program did not start, and returns the exit code that a shell would.
+pub fn not_started(program: &OsStr, error: &io::Error, output: &Output) -> ExitCode {
+    output.print_stderr(&format!("{}: {error}", program.display()));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE })
 }
 
 /// Traces the program until it exits. `terminal_size` is given if a screen shows its terminal.
@@ -132,9 +156,7 @@ pub fn run(
         Ok(tracer) => tracer,
         Err(error) => {
             recorder.discard();
-            output.print_stderr(&format!("{}: {error}", arguments.program[0].display()));
-            let is_missing = error.kind() == io::ErrorKind::NotFound;
-            return Ok(ExitCode::from(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE }));
+            return Ok(not_started(&arguments.program[0], &error, output));
         }
     };
     let batch = if let Some(DebugClient::Batch(commands)) = client {
@@ -142,8 +164,12 @@ pub fn run(
     } else {
         None
     };
-    let flags = arguments.live.screen.print;
-    let mut results = RunOutputs { flags, recorder: Some(recorder), problem: None, batch, output };
+    let report_flags = Some(arguments.live.screen.print);
+    // Neither a dry run nor one that the debugger stops has rates to warn by.
+    let warnings =
+        (batch.is_none() && options.dry_run.is_none()).then(|| WarningPrinter::new(false));
+    let mut results =
+        RunOutputs { report_flags, warnings, batch, ..RunOutputs::new(recorder, output) };
     let status = tracer.follow(&mut results)?;
     if let Some(problem) = &results.problem {
         results.output.print_stderr(problem);

@@ -101,6 +101,10 @@ impl App {
                 }
                 self.show(View::Output);
             }
+            UserAction::Attach => {
+                self.outbox.effects.extend(self.chosen_pid().map(Effect::Attach));
+                self.outbox.push(Effect::Quit);
+            }
             UserAction::Help => self.overlay = Some(Overlay::Help(0)),
             UserAction::Quit => self.outbox.push(Effect::Quit),
         }
@@ -168,6 +172,14 @@ impl App {
             _ => usize::MAX,
         };
         self.row = row.min(count.saturating_sub(1));
+    }
+
+    /// Returns the process that is chosen in the list, or else the one that is on show.
+    pub fn chosen_pid(&self) -> Option<u32> {
+        match self.view {
+            View::Processes => self.pids().nth(self.row),
+            _ => self.track().filter(|track| track.info.ended.is_none())?.info.pid,
+        }
     }
 
     fn open(&mut self) {

@@ -56,7 +56,7 @@ impl App {
         }
     }
 
-    fn is_program_alive(&self) -> bool {
+    pub fn is_program_alive(&self) -> bool {
         self.program.as_ref().is_some_and(ProgramTerminal::is_running)
     }
 

@@ -37,7 +37,7 @@ impl App {
             return self.outbox.effects.extend(program.press(key));
         }
         let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
-        let is_running = self.program.as_ref().is_some_and(ProgramTerminal::is_running);
+        let is_running = self.terminal().is_some_and(ProgramTerminal::is_running);
         match key.code {
             KeyCode::Char('c') if with_control && is_running => {
                 self.outbox.push(Effect::WriteToProgram(vec![INTERRUPT]));

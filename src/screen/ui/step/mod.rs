@@ -44,7 +44,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment) {
 
     let device_rows = if height >= HEIGHT_FOR_DEVICE { DEVICE_ROWS + gap } else { 0 };
     let output_rows =
-        if height >= HEIGHT_FOR_OUTPUT && app.program.is_some() { OUTPUT_ROWS + gap } else { 0 };
+        if height >= HEIGHT_FOR_OUTPUT && app.terminal().is_some() { OUTPUT_ROWS + gap } else { 0 };
     let shared = height.saturating_sub(status.len() + device_rows + output_rows + 2 * gap);
     let is_wide = area.width >= WIDTH_FOR_VARIABLES;
     let has_time = app.covers().has_time();

@@ -33,6 +33,7 @@ fn running(motion: Motion, has_breakpoints: bool) -> String {
 /// Says what a live program is doing.
 fn program(app: &App, moment: Moment) -> Option<String> {
     Some(match (app.program.as_ref()?.status, &app.debugger.program) {
+        (Some(_), _) if app.terminal().is_none() => "The trace has ended".into(),
         (Some(ProcessExit::Code(code)), _) => format!("Exited with {code}"),
         (Some(ProcessExit::Signal { number, .. }), _) => format!("Killed by signal {number}"),
         (None, ProgramState::Free) => "Running".into(),

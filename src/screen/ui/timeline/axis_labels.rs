@@ -1,5 +1,7 @@
-//! The rows under the timeline's charts: the training phases and the axis labels.
+//! The rows under the timeline's charts: the program's own ranges, the training phases and the axis
+//! labels.
 
+use gpumem_analysis::query::ranges;
 use gpumem_analysis::query::series::ColumnTotals;
 use gpumem_core::model::{CommandVerb, LoopStage, Phase, Step, StepOutcome};
 use gpumem_core::store::Track;
@@ -93,6 +95,27 @@ pub fn phases(app: &App, heights: &[ColumnTotals]) -> Option<CellRow> {
         // The last cell stays empty, so that two words never touch.
         let cells = cells.start..cells.end - 1.0;
         cell_row.label(cells, LabelStyle::Plain, &stage.map(stage_wordings).unwrap_or_default());
+    }
+    Some(cell_row)
+}
+
+/// Returns a row with the range, such as a test or an NVTX range, that each column's allocations lie
+/// in, or `None` if the track has no ranges.
+pub fn ranges(app: &App, track: &Track, axis: &TimelineAxis) -> Option<CellRow> {
+    app.owners.has_ranges().then_some(())?;
+    let of_columns = ranges::of_columns(track, &axis.columns);
+    let spans = equal_spans(&of_columns);
+    let shades = [Phase::Forward, Phase::Backward].map(FillKind::Phase);
+    let named = spans.iter().scan(0, |count, (range, cells)| {
+        *count += usize::from(range.is_some());
+        let fill_kind = range.map_or(FillKind::Nothing, |_| shades[*count % shades.len()]);
+        Some(std::iter::repeat_n(ChartCell::solid(fill_kind), (cells.end - cells.start) as usize))
+    });
+    let mut cell_row = CellRow::new(named.flatten());
+    for (range, cells) in spans {
+        // The last cell stays empty, so that two names never touch.
+        let wordings = range.map(ranges::wordings).unwrap_or_default();
+        cell_row.label(cells.start..cells.end - 1.0, LabelStyle::Plain, &wordings);
     }
     Some(cell_row)
 }

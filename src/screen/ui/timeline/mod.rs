@@ -31,7 +31,7 @@ pub use self::stacked::legend as legend_lines;
 pub const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
 pub const WIDTH_FOR_LEGEND: usize = 64;
-/// With fewer rows, the phases take the place of the axis's labels.
+/// With fewer rows, the ranges or the phases take the place of the axis's labels.
 const ROWS_FOR_PHASES_AND_LABELS: usize = 10;
 
 /// Splits the panel into the area of the charts and that of the legend.
@@ -111,8 +111,14 @@ pub fn draw(canvas: &mut Canvas, area: Rect, moment: Moment, by_address: bool) {
     let future = if dims_future { past } else { usize::MAX };
     let plot = TimelineContext { app, moment, axis: &axis, heights: &heights, cursor, future };
 
-    let mut label_rows = Vec::from_iter(axis_labels::phases(app, &heights));
-    if label_rows.is_empty() || usize::from(inside.height) >= ROWS_FOR_PHASES_AND_LABELS {
+    let mut label_rows = Vec::from_iter(axis_labels::ranges(app, track, &axis));
+    let has_room = |taken: usize| {
+        taken == 0 || usize::from(inside.height) + 1 >= ROWS_FOR_PHASES_AND_LABELS + taken
+    };
+    if has_room(label_rows.len()) {
+        label_rows.extend(axis_labels::phases(app, &heights));
+    }
+    if has_room(label_rows.len()) {
         label_rows.push(axis_labels::labels(app, track, &axis));
     }
     let rows = usize::from(inside.height).saturating_sub(label_rows.len()).max(1);

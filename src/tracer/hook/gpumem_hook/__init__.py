@@ -1,8 +1,8 @@
 """Connects gpumem-tui's library to the Python, PyTorch and JAX that a traced program runs.
 
 The library sees the allocations. This checks the private interfaces that it needs for them, and
-adds what only Python can tell, at an OOM and at exit. It starts no thread, imports no
-framework, starts no backend, and raises nothing into the program.
+adds what only Python can tell, at an OOM and at exit. It imports no framework, starts no backend,
+and raises nothing into the program. Only `attach` gives it a thread.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
-from types import CodeType
+from types import CodeType, ModuleType
 
 # The file name of all the hook's code starts with this.
 OWN_CODE = "<gpumem_hook/"
@@ -29,7 +29,9 @@ class HiddenSourceLoader(SourceFileLoader):
         return code and renamed(code, f"{OWN_CODE}{os.path.basename(self.path)}>")
 
 
-def start_hook() -> None:
+def load(name: str) -> ModuleType:
+    """Imports one of the hook's modules, from the folder that `__path__` names now."""
     (folder,) = sys.modules[__name__].__path__
     sys.path_importer_cache[folder] = FileFinder(folder, (HiddenSourceLoader, [".py"]))
-    __import__(__name__ + ".start").start.install(os.path.dirname(folder))
+    __import__(f"{__name__}.{name}")
+    return sys.modules[f"{__name__}.{name}"]

@@ -18,19 +18,22 @@ SECTION = struct.Struct("<4xI16xQQI20x")
 SHT_SYMTAB = 2
 # This reads `st_value` and `st_size` from an `Elf64_Sym`, which begins with its name's offset.
 SYMBOL = struct.Struct("<8xQQ")
+# Calls through this keep the GIL, so no other thread changes what is being read, or delays us.
+libc = ctypes.PyDLL(None)
 
 
 def peek(address: int, length: int) -> bytes:
     """The kernel does the reading, so a bad address is an error and not a segmentation fault."""
-    reading, writing = os.pipe()
+    ends, copy = (ctypes.c_int * 2)(), ctypes.create_string_buffer(length)
+    require(libc.pipe2(ends, os.O_CLOEXEC | os.O_NONBLOCK) == 0, "no file can be opened")
     try:
-        require(os.write(writing, (ctypes.c_char * length).from_address(address)) == length, "cut")
-        return os.read(reading, length)
-    except (OSError, OverflowError, Unsupported):
-        raise Unsupported("a pointer leads nowhere") from None
+        size = ctypes.c_size_t(length)
+        written = libc.write(ends[1], ctypes.c_size_t(address), size)
+        require(written == length == libc.read(ends[0], copy, size), "a pointer leads nowhere")
+        return copy.raw
     finally:
-        os.close(reading)
-        os.close(writing)
+        libc.close(ends[0])
+        libc.close(ends[1])
 
 
 def peek_word(address: int, length: int = WORD) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import os
 import sys
@@ -37,6 +36,10 @@ def immortal(thing: object) -> int:
     """Leaks a reference to an object that the library is to keep, and returns its address."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
     return id(thing)
+
+
+def as_c_text(text: object) -> bytes:
+    return text.encode(errors="replace") if isinstance(text, str) else b""
 
 
 def thread_state() -> int:
@@ -74,13 +77,38 @@ class Channel:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        # This is the PID by which an attaching supervisor knows the process. It is `None` in `run`.
+        self.pid: int | None = None
         self.library = ctypes.PyDLL(os.path.join(folder, LIBRARY_NAME))
         self.has_api: bool = sys.implementation.name == "cpython" and self.call("load_api")
         self.reads_python = False
         # These are the main thread's id and the address of its `PyThreadState`.
-        self.main_thread = (_thread.get_ident(), thread_state() if self.has_api else 0)
+        self.main_thread = (0, 0)
+        self.find_main_thread()
         # These are the heads of the garbage collector's lists, if the library can read those.
         self.generations: list[int] = []
+        # These are called as we attach again, before a report, and as we detach.
+        self.on_attach: list[Callable[[], object]] = []
+        self.on_report: list[Callable[[], object]] = []
+        self.on_detach: list[Callable[[], object]] = []
+
+    def find_main_thread(self) -> None:
+        """Python lists its threads from the newest to the oldest."""
+        if self.has_api:
+            threads = getattr(sys, "_current_exceptions", sys._current_frames)()
+            self.main_thread = (list(threads)[-1], self.call("main_thread", result=ctypes.c_size_t))
+
+    def patch(self, owner: object, name: str, replacement: object) -> None:
+        """Replaces an attribute while we trace, unless someone else has replaced it since."""
+        original = vars(owner)[name]
+
+        def exchange(old: object, new: object) -> None:
+            if vars(owner).get(name) is old:
+                setattr(owner, name, new)
+
+        exchange(original, replacement)
+        self.on_attach.append(lambda: exchange(original, replacement))
+        self.on_detach.append(lambda: exchange(replacement, original))
 
     def call(self, name: str, *arguments: Any, result: Any = ctypes.c_bool) -> Any:
         """Calls one of the library's functions. Integers are passed as words."""
@@ -93,21 +121,36 @@ class Channel:
         """Returns whether this process has a ring: it has started CUDA, or sent a message."""
         return bool(self.call("is_open"))
 
-    def send(self, kind: str, body: object, attachment: bytes = b"", only_at: int = 0) -> bool:
+    def is_detached(self) -> bool:
+        """Returns whether `attach` has left, so that the hook must do nothing."""
+        return bool(self.call("is_detached"))
+
+    def send(
+        self,
+        kind: str,
+        body: object,
+        attachment: bytes = b"",
+        only_at: int = 0,
+        needs_ring: bool = True,
+    ) -> bool:
         """The supervisor's message.rs lists the kinds. Returns whether it was sent: with `only_at`,
-        a position in the ring, it is dropped as stale if anything has been reported since."""
+        a position in the ring, it is dropped as stale if anything has been reported since. Without
+        `needs_ring`, it waits until the process has a ring for another reason."""
         import json
 
-        if not self.call("open"):
+        if not self.call("open") if needs_ring else self.is_detached():
             return False
         number = time.monotonic_ns()
-        path = os.path.join(self.folder, f"{os.getpid()}-{number}.message")
+        path = os.path.join(self.folder, f"{self.pid or os.getpid()}-{number}.message")
         # A lone surrogate, as in a file name that is not UTF-8, becomes a question mark.
         line = json.dumps({kind: body}, ensure_ascii=False).encode(errors="replace") + b"\n"
         try:
             with open(path, "wb") as file:
                 file.write(line)
                 file.write(attachment)
+            if not needs_ring:
+                self.call("post_when_open", number)
+                return True
             if self.call("post", number, only_at):
                 return True
             os.remove(path)
@@ -118,6 +161,8 @@ class Channel:
 
     def attempt(self, loss: str, work: Callable[[], object]) -> bool:
         """Returns whether the work succeeded. If not, the report will say what is lost, and why."""
+        if self.is_detached():
+            return False
         try:
             work()
         except Exception as error:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import _thread
 import ctypes
 import gc
+import os
+from functools import partial
+from operator import methodcaller
 from types import CellType
 
 from .binary import WORD, peek_word
@@ -20,6 +23,9 @@ GC_FLAGS = 3
 COUNT_MARGIN = 16
 # A scan may leave this many objects behind, such as PyTorch's wrappers for a model's gradients.
 GC_PADDING = 30_000
+
+# Beside other threads, a test can fail only because one of them ran in the middle of it.
+TRIES = 20
 
 gc_padding: list[CellType] = []
 
@@ -41,23 +47,30 @@ def find_heads(channel: Channel) -> list[int]:
     require(peek_word(youngest + GC_HEAD, 4) == gc.get_threshold()[0], "threshold")
     heads = list(filter(is_head, range(youngest, youngest + STATE_WORDS * WORD, WORD)))
     require(len(heads) == MOST_LISTS, "lists")
-    counted = channel.call("count_objects", words(heads), result=ctypes.c_size_t)
-    require(abs(counted - len(gc.get_objects()) - gc.get_freeze_count()) < COUNT_MARGIN, "count")
+    # No other thread may run while a list of objects exists, since the list would keep them alive.
+    # So one call in C makes it, measures it and drops it.
+    count = channel.library.gpumem_count_objects
+    count.restype = ctypes.c_size_t
+    steps = (partial(count, words([youngest, 0, 0, 0])), map(len, map(gc.get_objects, [0])).__next__)
+    counted, listed = map(methodcaller("__call__"), steps)
+    require(abs(counted - listed) < COUNT_MARGIN, "count")
     return heads
 
 
 def generations(channel: Channel) -> list[int]:
     """Returns the head of each list, the youngest first, or none unless every test passes."""
     with PausedCollector():
-        try:
-            return find_heads(channel)
-        except Unsupported:
-            return []
+        for _ in range(1 if channel.main_thread[0] == _thread.get_ident() else TRIES):
+            try:
+                return find_heads(channel)
+            except Unsupported:
+                continue
+    return []
 
 
 def is_single_threaded() -> bool:
-    """Returns whether the program has started no Python thread that is still running."""
-    return _thread._count() == 0
+    """Returns whether this is the main thread, and no other Python thread is running."""
+    return _thread._count() == 0 and _thread.get_native_id() == os.getpid()
 
 
 def fill_gc_padding() -> None:

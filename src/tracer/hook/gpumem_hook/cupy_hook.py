@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +12,13 @@ from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
 
 
-def install(cupy: Any, channel: Channel) -> None:
+def existing_state(_cupy: Any) -> dict[str, Any]:
+    """The driver lists the memory of CuPy's pool."""
+    return {}
+
+
+@lru_cache(maxsize=None)
+def scanner_for(cupy: Any, channel: Channel) -> HeapScanner:
     arrays = ArrayGetters(
         cupy.ndarray,
         address=attrgetter("data.mem.ptr"),
@@ -20,7 +27,11 @@ def install(cupy: Any, channel: Channel) -> None:
         dtype=attrgetter("dtype"),
         unless_overridden=("__getattribute__", "data", "shape", "dtype"),
     )
-    scanner = HeapScanner(channel, "CuPy", lambda: arrays)
+    return HeapScanner(channel, "CuPy", lambda: arrays)
+
+
+def install(cupy: Any, channel: Channel) -> None:
+    scanner = scanner_for(cupy, channel)
     debugging.list_variables_of(scanner, channel)
     channel.call("hook_pauses_at_oom")
     out_of_memory = cupy.cuda.memory.OutOfMemoryError

@@ -106,6 +106,8 @@ class RaiseMonitor:
         monitoring.set_events(self.tool, monitoring.events.RAISE)
 
     def leave(self) -> None:
+        if self.tool is None:
+            return
         self.monitoring.set_events(self.tool, 0)
         self.monitoring.register_callback(self.tool, self.monitoring.events.RAISE, None)
         self.monitoring.free_tool_id(self.tool)
@@ -123,6 +125,9 @@ def watch(kind: Any, notice: Notice, channel: Channel) -> None:
     monitoring = getattr(sys, "monitoring", None)
     if monitoring and channel.has_api and not monitors:
         monitors.append(RaiseMonitor(monitoring, channel))
+        # A forked child still has the id that its parent had.
+        channel.on_attach += [monitors[0].leave, monitors[0].claim_tool_id]
+        channel.on_detach.append(monitors[0].leave)
     if monitors and monitors[0].tool is not None:
         monitors[0].watchers.append((notice, partial(watch_constructor, kind, notice)))
     else:

@@ -47,7 +47,7 @@ class WatchedLoader:
 
 
 def watch(action_for: Callable[[str], Action | None]) -> None:
-    """`action_for` is asked about each module that is looked for, and those that are there."""
+    """`action_for` is asked about each module that is looked for from now on."""
     find_spec = vars(sys.modules[HOLDERS[0]])["_find_spec"]
 
     @wraps(find_spec)
@@ -61,10 +61,20 @@ def watch(action_for: Callable[[str], Action | None]) -> None:
     for holder in map(sys.modules.get, HOLDERS):
         if getattr(holder, "_find_spec", None) is find_spec:
             vars(holder)["_find_spec"] = find_and_watch
-    # A .pth file may have imported a framework.
-    for name, module in list(sys.modules.items()):
+
+
+def finished(name: str) -> ModuleType | None:
+    """Returns a module if the program has imported it, and no thread is still doing so."""
+    module = sys.modules.get(name)
+    return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
+
+
+def catch_up(action_for: Callable[[str], Action | None]) -> None:
+    """Acts on the modules that have been imported already."""
+    for name in list(sys.modules):
         action = action_for(name)
-        if action:
+        module = action and finished(name)
+        if action and module:
             action(module)
 
 

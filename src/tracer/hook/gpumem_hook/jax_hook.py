@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import time
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -56,23 +57,36 @@ def describe_arrays(channel: Channel, is_routine: bool = False) -> ArrayGetters 
     )
 
 
+def existing_state(_jax: Any) -> dict[str, Any]:
+    """With another allocator than BFC, the driver lists each buffer."""
+    allocator = os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default").lower()
+    if allocator not in ("default", "bfc"):
+        return {}
+    return {"xla": xla_plugin.read_figures()}
+
+
+@lru_cache(maxsize=None)
+def scanner_for(_jax: Any, channel: Channel) -> HeapScanner:
+    describe = partial(describe_arrays, channel)
+    return HeapScanner(channel, "JAX", describe, mode=errors.UnpatchedExceptions)
+
+
 class JaxHook:
     """Reports JAX's OOMs, with XLA's counters, the failed function's values and a heap scan."""
 
     def __init__(self, jax: Any, channel: Channel) -> None:
         self.jax = jax
         self.channel = channel
-        self.scanner = HeapScanner(
-            channel, "JAX", partial(describe_arrays, channel), mode=errors.UnpatchedExceptions
-        )
+        self.scanner = scanner_for(jax, channel)
         debugging.list_variables_of(self.scanner, channel)
         routine.scans.add(self.scanner, channel)
         channel.call("hook_pauses_at_oom")
         self.is_busy = False
         self.plans_due = 0.0
-        atexit.register(self.at_exit)
+        atexit.register(self.report_figures)
+        channel.on_report.append(self.report_figures)
 
-    def at_exit(self) -> None:
+    def report_figures(self) -> None:
         if self.channel.is_open():
             xla_plugin.report_figures(self.channel)
 

@@ -104,6 +104,16 @@ def ipython_shell() -> Any:
     return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
 
 
+def cell_numbers() -> dict[str, int]:
+    """Maps the file name of each cell that IPython has run to the cell's number."""
+    return dict(getattr(getattr(ipython_shell(), "compile", None), "_filename_map", {}))
+
+
+def cell_title(number: int) -> str:
+    """This is how IPython's own tracebacks name a cell."""
+    return f"Cell In[{number}]"
+
+
 def ipython_history(shell: Any) -> Iterator[HolderScope]:
     """Only `del_var`, which `%xdel` calls, drops all of IPython's references to a result."""
     results = shell.user_ns_hidden.get("Out", {})
@@ -136,13 +146,24 @@ def pytest_fixtures() -> Iterator[HolderScope]:
                 yield HolderScope(value, "fixture", "{}", "the fixture `{}`", "")
 
 
+def where_raised() -> str:
+    """Returns the last error's type, and the innermost line of the user's that it passed."""
+    error = errors.uncaught()
+    own = [it for it in (errors.steps_of(error) if error else ()) if is_own(it.tb_frame)]
+    if not own:
+        return ""
+    file, cells = own[0].tb_frame.f_code.co_filename, cell_numbers()
+    name = cell_title(cells[file]) if file in cells else os.path.basename(file)
+    return f" ({type(error).__name__} at {name}:{own[0].tb_lineno})"
+
+
 def last_error(has_shell: bool) -> HolderScope:
     names = ("last_traceback", "last_value", "last_exc")
     return HolderScope(
         {name: getattr(sys, name, None) for name in names},
         "traceback",
         "sys.{}",
-        "the traceback in `sys.last_traceback`",
+        f"the traceback in `sys.last_traceback`{where_raised()}",
         RELEASE_IPYTHONS_ERROR if has_shell else f"import sys; {LAST_ERROR} = None",
     )
 

@@ -5,7 +5,10 @@ The main thread calls `RoutineScans.run` between any two of the program's instru
 
 from __future__ import annotations
 
+import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 from . import collector
 from .channel import Channel, immortal, is_from_signal_handler
@@ -23,20 +26,41 @@ class RoutineScans:
 
     def __init__(self) -> None:
         self.scanners: list[HeapScanner] = []
-        self.set_compiler = 0
+        # The agent's job, if it has one, goes to the thread that takes it out of this list first.
+        self.jobs: list[Callable[[], None]] = []
         self.began = time.monotonic()
         self.spent = 0.0
 
-    def add(self, scanner: HeapScanner, channel: Channel, set_compiler: object = None) -> None:
-        """`set_compiler` is Dynamo's `set_eval_frame`, which the library calls around each scan."""
+    def connect(self, channel: Channel) -> None:
+        """The library calls Dynamo's `set_eval_frame` around each scan."""
+        dynamo: Any = getattr(sys.modules.get("torch._C"), "_dynamo", None)
+        set_compiler = immortal(dynamo.eval_frame.set_eval_frame) if dynamo else 0
+        channel.call("set_routine_scan", immortal(run_scans), set_compiler)
+
+    def add(self, scanner: HeapScanner, channel: Channel) -> None:
         self.scanners.append(scanner)
-        if set_compiler:
-            self.set_compiler = immortal(set_compiler)
-        channel.call("set_routine_scan", immortal(self.run), self.set_compiler)
+        self.connect(channel)
+
+    def submit(self, job: Callable[[], None], channel: Channel) -> None:
+        self.connect(channel)
+        self.jobs.append(job)
+        channel.call("request_scan")
+
+    def run_job(self) -> bool:
+        try:
+            job = self.jobs.pop()
+        except IndexError:
+            return False
+        job()
+        return True
 
     def run(self) -> None:
+        if self.run_job():
+            return
         for scanner in self.scanners:
             began = time.monotonic()
+            if scanner.channel.is_detached():
+                return
             if self.spent + LONGEST_SCAN > FREE_SECONDS + SHARE_OF_TIME * (began - self.began):
                 return
             try:
@@ -51,3 +75,4 @@ class RoutineScans:
 
 
 scans = RoutineScans()
+run_scans = scans.run

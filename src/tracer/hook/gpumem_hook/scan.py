@@ -82,6 +82,7 @@ class HeapScanner:
         """`describe` gives nothing until the framework has started, and is told if the scan is a
         routine one. `owners` is the library's `TorchClasses`, and the scan runs inside `mode`."""
         self.channel = channel
+        self.framework = framework
         self.loss = f"{framework}'s live arrays could not be listed"
         self.describe = describe
         self.owners = owners
@@ -106,23 +107,30 @@ class HeapScanner:
     def send(self, occasion: str, results: list[Any]) -> None:
         if len(results) > 1:
             dtypes = [str(dtype).rpartition(".")[2] for dtype in results[1:]]
-            self.channel.send("arrays", {"occasion": occasion, "dtypes": dtypes}, results[0])
+            body = {"occasion": occasion, "dtypes": dtypes, "are_xlas": self.framework == "JAX"}
+            self.channel.send("arrays", body, results[0])
 
-    def scan_and_send(self, occasion: str) -> None:
+    def scan_and_send(self, occasion: str) -> bytes:
+        """Returns the rows that it has sent, as JSON."""
         arrays = self.describe()
         if arrays is None:
-            return
+            return b""
         require(self.channel.has_api, "this Python lacks a function")
         require(can_hold_threads(), "without the GIL, other threads cannot be held")
         results: list[Any] = []
-        is_whole = self.request(
-            "scan", arrays, find_roots(self.channel, occasion == "exit"), results
-        )
-        if not is_whole and occasion == "oom":
+        kind = "scan_running" if occasion == "attach" else "scan"
+        is_whole = self.request(kind, arrays, find_roots(self.channel, occasion == "exit"), results)
+        if not is_whole and occasion != "exit":
             self.channel.send("note", STOPPED_EARLY)
         if not self.channel.generations:
             self.channel.send("note", ONLY_VARIABLES)
         self.send(occasion, results)
+        return results[0] if results else b""
+
+    def scan_as_we_attach(self) -> bytes:
+        rows: list[bytes] = []
+        self.channel.attempt(self.loss, lambda: rows.append(self.scan_and_send("attach")))
+        return b"".join(rows)
 
     def scan_routinely(self) -> None:
         is_scanning = self.due == float("inf")

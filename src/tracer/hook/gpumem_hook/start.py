@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 # This maps a framework's module to the hook's module whose `install` hooks it.
-HOOK_MODULES = {"torch": "torch_hook", "jax": "jax_hook", "cupy": "cupy_hook"}
+FRAMEWORK_HOOKS = {"torch": "torch_hook", "jax": "jax_hook", "cupy": "cupy_hook"}
+HOOK_MODULES = {
+    **FRAMEWORK_HOOKS,
+    "_pytest.runner": "pytest_hook",
+    "IPython.core.compilerop": "ipython_hook",
+}
 # In a dry run, the supervisor sets this variable to the number of iterations.
 DRY_RUN = "GPUMEM_DRY_RUN"
 EXAMPLES = "gpumem_examples"
@@ -38,12 +43,12 @@ class FrameworkHooks:
 
     def action_for(self, name: str) -> imports.Action | None:
         hook_module = hook_module_of(name)
-        if hook_module is None or name in self.followed:
+        if hook_module is None or name in self.followed or self.channel.is_detached():
             return None
 
         def follow(module: ModuleType) -> None:
             # Another import hook may import the module itself, and then let it run a second time.
-            if name not in self.followed:
+            if name not in self.followed and not self.channel.is_detached():
                 self.followed.add(name)
                 self.channel.attempt(
                     f"The Python hook could not follow {name}",
@@ -55,12 +60,12 @@ class FrameworkHooks:
         return follow
 
     def finish(self) -> None:
-        """This is registered first, so it runs after the program's own exit handlers."""
+        """Under `run` this is registered first, so it runs after the program's own exit handlers."""
         try:
             self.channel.attempt(
                 "The last exception was not read", lambda: errors.at_exit(self.channel)
             )
-            if self.followed and self.channel.is_open():
+            if self.followed & FRAMEWORK_HOOKS.keys() and self.channel.is_open():
                 self.channel.send("end", None)
         finally:
             self.channel.call("python_ends")
@@ -72,15 +77,23 @@ def offer_examples() -> None:
     package.__path__ = [os.path.join(os.environ.get("GPUMEM_TRACE_SITE", ""), EXAMPLES)]
 
 
-def install(folder: str) -> None:
-    offer_examples()
-    channel = Channel(folder)
+def prepare(channel: Channel) -> FrameworkHooks:
+    """Tests this Python's private structures, and hands them to the library."""
     frameworks = FrameworkHooks(channel)
     atexit.register(frameworks.finish)
     if channel.has_api:
         frames.let_library_read(channel)
         channel.generations = collector.generations(channel)
+    channel.call("hook_loaded")
+    return frameworks
+
+
+def install(folder: str) -> None:
+    offer_examples()
+    channel = Channel(folder)
+    frameworks = prepare(channel)
     if DRY_RUN in os.environ:
         import_module(".dry_run", __package__).install(channel, int(os.environ[DRY_RUN]))
     imports.watch(frameworks.action_for)
-    channel.call("hook_loaded")
+    # A .pth file may have imported a framework.
+    imports.catch_up(frameworks.action_for)

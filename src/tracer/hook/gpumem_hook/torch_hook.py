@@ -6,14 +6,14 @@ import atexit
 import os
 import re
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any
 
-from . import collector, debugging, errors, measuring, routine
+from . import collector, debugging, errors, measuring, routine, torch_ranges
 from .channel import Channel, Unsupported
 from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
-from .torch_recorder import HistoryRecorder, StateResender
+from .torch_recorder import HistoryRecorder, StateResender, whole_state
 from .torch_tracker import TraceTracker, follow_autograd, name_modules
 
 CONF_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -34,6 +34,26 @@ def allocator_settings(torch: Any) -> str:
     return next((os.environ[name] for name in CONF_VARIABLES if name in os.environ), "")
 
 
+def has_cache(torch: Any) -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native")
+
+
+def limit_of(torch: Any, device: int, fraction: float) -> dict[str, Any]:
+    total = torch.cuda.get_device_properties(device).total_memory
+    return {"device": device, "allowed": int(fraction * total) if fraction < 1 else None}
+
+
+def existing_state(torch: Any) -> dict[str, Any]:
+    if not torch.version.cuda or not has_cache(torch):
+        return {}
+    history = whole_state(torch)
+    fraction_on = getattr(torch._C, "_cuda_getMemoryFraction", lambda _device: 1)
+    devices = [part["device"] for part in history["devices"]]
+    limits = [limit_of(torch, device, fraction_on(device)) for device in devices]
+    return {"torch": {"conf": allocator_settings(torch), "history": history, "limits": limits}}
+
+
+@lru_cache(maxsize=None)
 def scanner_for(torch: Any, channel: Channel) -> HeapScanner:
     """The getters are those of the base class in C, so no subclass's own code runs."""
     base = torch.Tensor.__mro__[-2]
@@ -75,11 +95,12 @@ class TorchHook:
         self.channel = channel
         self.scanner = scanner_for(torch, channel)
         debugging.list_variables_of(self.scanner, channel)
-        routine.scans.add(self.scanner, channel, torch._C._dynamo.eval_frame.set_eval_frame)
+        routine.scans.add(self.scanner, channel)
         self.tracker: TraceTracker | None = None
         self.recorder: HistoryRecorder | None = None
         # These notes are sent only if the program goes on to use CUDA.
         self.notes: list[str] = []
+        self.is_connected = False
         try:
             self.tracker = TraceTracker(torch, channel)
         except (Unsupported, OSError) as reason:
@@ -94,13 +115,23 @@ class TorchHook:
                 self.notes.append(f"Tensors do not have their {loss} ({reason}).")
 
     def start(self) -> None:
-        """Runs once the program has started CUDA."""
-        torch = self.torch
+        """Runs once the program has started CUDA, and again at each later attachment."""
         # With another allocator there is no cache, and the driver's calls show each tensor.
-        if torch.cuda.get_allocator_backend() != "native":
+        if self.torch.cuda.get_allocator_backend() != "native":
             return
         for note in self.notes:
             self.channel.send("note", note)
+        conf = allocator_settings(self.torch)
+        if not self.is_connected:
+            self.is_connected = True
+            self.connect(conf)
+        self.channel.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
+        if self.recorder:
+            self.recorder.start()
+
+    def connect(self, conf: str) -> None:
+        """PyTorch has no way to undo any of this."""
+        torch = self.torch
         resend = self.observer(
             "PyTorch's blocks were not read", StateResender(torch, self.channel).after_loss
         )
@@ -108,11 +139,10 @@ class TorchHook:
             BY_HISTORY, partial(self.tracker.attach, resend)
         ):
             self.recorder = HistoryRecorder(torch, self.channel)
-        conf = allocator_settings(torch)
-        self.channel.send("torch_starts", {"conf": conf, "is_tracked": self.recorder is None})
         if self.recorder:
-            self.recorder.start()
-            atexit.register(self.read_at_exit)
+            atexit.register(self.read_history)
+            self.channel.on_report.append(self.read_history)
+            self.channel.on_detach.append(self.recorder.stop)
         torch._C._cuda_attach_out_of_memory_observer(self.observer(OOM_NOT_READ, self.report_oom))
         self.channel.call("hook_pauses_at_oom")
         if REJECTING in conf:
@@ -121,7 +151,7 @@ class TorchHook:
                 torch.cuda.OutOfMemoryError, partial(notice_rejection, observe)
             )
 
-    def read_at_exit(self) -> None:
+    def read_history(self) -> None:
         if self.recorder and not self.torch.cuda._is_in_bad_fork():
             self.recorder.read()
 
@@ -169,12 +199,6 @@ def notice_rejection(observe: Callable[[int, int], None], error: BaseException) 
         observe(round(float(found[1]) * unit), round(HALF_LAST_DIGIT * unit))
 
 
-def report_limit(torch: Any, channel: Channel, device: int, fraction: float) -> None:
-    total = torch.cuda.get_device_properties(device).total_memory
-    allowed = int(fraction * total) if fraction < 1 else None
-    channel.send("torch_limit", {"device": device, "allowed": allowed})
-
-
 def watch_limit(torch: Any, channel: Channel) -> None:
     """`set_per_process_memory_fraction` calls this function, and leaves no entry in a history."""
     set_fraction = torch._C._cuda_setMemoryFraction
@@ -183,9 +207,9 @@ def watch_limit(torch: Any, channel: Channel) -> None:
     def set_and_report(fraction: float, device: int) -> None:
         set_fraction(fraction, device)
         loss = "PyTorch's memory fraction is not known"
-        channel.attempt(loss, lambda: report_limit(torch, channel, device, fraction))
+        channel.attempt(loss, lambda: channel.send("torch_limit", limit_of(torch, device, fraction)))
 
-    torch._C._cuda_setMemoryFraction = set_and_report
+    channel.patch(torch._C, "_cuda_setMemoryFraction", set_and_report)
 
 
 def install(torch: Any, channel: Channel) -> None:
@@ -193,7 +217,9 @@ def install(torch: Any, channel: Channel) -> None:
         return
     hook = TorchHook(torch, channel)
     torch.cuda._lazy_call(lambda: channel.attempt("Tensors were not traced", hook.start))
+    channel.on_attach.append(lambda: torch.cuda.is_initialized() and hook.start())
     watch_limit(torch, channel)
+    channel.attempt("`record_function` gives no ranges", lambda: torch_ranges.install(torch, channel))
     if measuring.is_measuring(channel):
         measuring.support_fraction_setting(torch)
         measuring.StepCounter(torch, partial(measuring.mark_awaited, channel))

@@ -60,7 +60,7 @@ def entries_of(trace: list[Any], stacks: StackTable) -> list[Entry]:
 
 def state_of(snapshot: dict[str, Any], device: int, stacks: StackTable) -> list[tuple[Any, ...]]:
     """Returns the segments and live blocks, each as the entry that would create it, with its true
-    size and whether its free is pending."""
+    size, whether its free is pending, and its private pool."""
     state: list[tuple[Any, ...]] = []
     for segment in snapshot["segments"]:
         if segment["device"] != device:
@@ -69,14 +69,32 @@ def state_of(snapshot: dict[str, Any], device: int, stacks: StackTable) -> list[
         address = segment["address"]
         stream = segment["stream"]
         entry = (action, address, segment["total_size"], stream, stacks.number(segment))
-        state.append((entry, None, False))
+        pool = segment.get("segment_pool_id", (0, 0))
+        state.append((entry, None, False, pool))
         for block in segment["blocks"]:
             if block["state"] != "inactive":
                 entry = ("alloc", address, block["requested_size"], stream, stacks.number(block))
                 is_pending = block["state"] != "active_allocated"
-                state.append((entry, block["size"], is_pending))
+                state.append((entry, block["size"], is_pending, pool))
             address += block["size"]
     return state
+
+
+def whole_state(torch: Any) -> dict[str, Any]:
+    """Returns the segments and blocks of each device, in the form of a history with no entries."""
+    try:
+        # The program's own history, if it has one, takes thousands of times as long as this.
+        snapshot = {"segments": torch.cuda.memory_snapshot(include_traces=False)}
+    except (TypeError, AttributeError):
+        snapshot = torch.cuda.memory._snapshot()
+    stacks = StackTable()
+    devices = [
+        {"device": it, "entries": [], "lost": 0, "state": state_of(snapshot, it, stacks)}
+        for it in range(torch._C._cuda_getDeviceCount())
+        if torch.cuda.memory_stats(it).get("allocation.all.allocated")
+        or any(segment["device"] == it for segment in snapshot["segments"])
+    ]
+    return {"devices": devices, "stacks": stacks.listed}
 
 
 class StateResender:
@@ -93,15 +111,7 @@ class StateResender:
 
     def send_state(self) -> bool:
         position = self.channel.call("position", result=ctypes.c_size_t)
-        snapshot = self.torch.cuda.memory._snapshot()
-        stacks = StackTable()
-        devices = [
-            {"device": it, "entries": [], "lost": 0, "state": state_of(snapshot, it, stacks)}
-            for it in range(len(snapshot["device_traces"]))
-            if self.torch.cuda.memory_stats(it).get("allocation.all.allocated")
-        ]
-        body = {"devices": devices, "stacks": stacks.listed}
-        return self.channel.send("torch_history", body, only_at=position)
+        return self.channel.send("torch_history", whole_state(self.torch), only_at=position)
 
     def after_loss(self) -> None:
         began = time.monotonic()
@@ -136,15 +146,25 @@ class HistoryRecorder:
         def yield_and_record(*settings: Any, **named: Any) -> None:
             if self.is_ours:
                 self.read()
-                self.is_ours = False
-                self.torch.cuda.memory._record_memory_history(enabled=None)
+                self.stop()
             self.is_programs = True
             record(*settings, **named)
 
         return yield_and_record
 
+    def stop(self) -> None:
+        if self.is_ours:
+            self.is_ours = False
+            self.torch.cuda.memory._record_memory_history(enabled=None)
+            self.is_programs = False
+
     def start(self) -> None:
-        if self.is_programs:
+        cuda = self.torch.cuda
+        for device in range(self.torch._C._cuda_getDeviceCount()):
+            self.counted[device] = cuda.memory_stats(device).get("allocation.all.allocated", 0)
+        # A program that we attach to may have started its history unseen.
+        is_on = getattr(self.torch._C, "_cuda_isHistoryEnabled", bool)()
+        if self.is_programs or is_on:
             return
         # With context="all", PyTorch 2.11 crashes a model under gradient checkpointing.
         self.torch.cuda.memory._record_memory_history(

@@ -108,7 +108,7 @@ class TraceTracker:
         self.layout = entry_layout(entry_declaration(torch))
 
     def attach(self, after_loss: object) -> None:
-        """Call this after CUDA has started and before the first allocation. The library calls
+        """Call this after CUDA has started. The library calls
         `after_loss` when the ring, having been full, has room again."""
         allocator = peek_word(self.cuda.exported(ALLOCATOR))
         functions = peek_words(peek_word(allocator), VIRTUAL_FUNCTIONS)
@@ -121,6 +121,10 @@ class TraceTracker:
 
 
 def name_modules(torch: Any, channel: Channel) -> None:
+    # A program that we attach to may have hooks for all modules, which must not see ours.
+    hooks = vars(torch.nn.modules.module)
+    is_hooked = any(hooks[name] for name in hooks if re.fullmatch("_global_.*hooks", name))
+    require(not is_hooked, "the program has hooks on all modules")
     code = torch.nn.Module._call_impl.__code__
     slot = slot_of(code, "self")
 

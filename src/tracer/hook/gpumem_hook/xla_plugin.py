@@ -69,7 +69,7 @@ def pool_settings() -> str:
     return " ".join(assigned)
 
 
-def send_figures(channel: Channel) -> None:
+def read_figures() -> dict[str, Any] | None:
     readings = []
     for backend in started_backends():
         for device in backend.local_devices():
@@ -77,20 +77,30 @@ def send_figures(channel: Channel) -> None:
             if figures.get("bytes_limit"):
                 known = {name: figures.get(name) for name in FIGURES}
                 readings.append({"device": device.local_hardware_id, **known})
-    if readings:
-        setting = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE")
-        preallocates = setting not in ("false", "False", "0")
-        settings = {"preallocates": preallocates, "fraction": pool_settings()}
-        channel.send("xla_figures", {"devices": readings, **settings})
+    if not readings:
+        return None
+    preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") not in ("false", "False", "0")
+    return {"devices": readings, "preallocates": preallocates, "fraction": pool_settings()}
+
+
+def send_figures(channel: Channel) -> None:
+    if figures := read_figures():
+        channel.send("xla_figures", figures)
 
 
 def report_figures(channel: Channel) -> None:
     channel.attempt("XLA's counters were not read", lambda: send_figures(channel))
 
 
+def is_loaded(path: str) -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_NOLOAD))
+    return False
+
+
 def track(path: str, channel: Channel) -> None:
     # Its plans need no symbols, only that JAX has loaded this very file.
-    ctypes.CDLL(path, mode=os.RTLD_NOW | os.RTLD_NOLOAD)
+    require(is_loaded(path), "JAX has not loaded its plugin")
     loaded.append(path)
     plugin = ElfLibrary(path)
     functions = [plugin.address_of(name, meaning) for meaning, name in FUNCTIONS.items()]
@@ -150,11 +160,21 @@ def install(module: Any, channel: Channel) -> None:
     initialize = module.initialize
     path = os.path.join(os.path.dirname(module.__file__), PLUGIN)
 
+    is_tracked = False
+
+    def start() -> None:
+        nonlocal is_tracked
+        is_tracked = is_tracked or channel.attempt(BY_COUNTERS, lambda: track(path, channel))
+        channel.send("xla_starts", {"is_tracked": is_tracked})
+
     @wraps(initialize)
     def initialize_and_track() -> None:
         initialize()
         module.initialize = initialize
-        is_tracked = channel.attempt(BY_COUNTERS, lambda: track(path, channel))
-        channel.send("xla_starts", {"is_tracked": is_tracked})
+        start()
 
-    module.initialize = initialize_and_track
+    channel.on_attach.append(lambda: is_loaded(path) and start())
+    if is_loaded(path):
+        start()
+    else:
+        module.initialize = initialize_and_track

@@ -26,7 +26,7 @@ pub fn list_variables(request: &ScanRequest, with_autograd: bool) -> bool {
     budget.allow_until(LISTING_ENDS);
     let mut owners = request.torch.map(TorchOwners::new);
     if let Some(owners) = &mut owners {
-        owners.with_autograd = with_autograd;
+        (owners.with_gradients, owners.with_graphs) = (with_autograd, with_autograd);
         // A model belongs to the outermost scope that has it, and not to each layer's `self`.
         let mut modules: Vec<_> = found.modules().collect();
         modules.sort_by_key(|module| module.scope());

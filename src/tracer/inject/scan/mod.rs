@@ -40,6 +40,9 @@ const SORTING_ENDS: Duration = Duration::from_millis(240);
 const CYCLES_END: Duration = Duration::from_millis(310);
 const SCAN_ENDS: Duration = Duration::from_millis(350);
 
+/// A scan as we attach holds up a healthy job, so it gets only this share of those times.
+const SHARE_WHEN_RUNNING: f64 = 0.35;
+
 const ROUTINE_NAMING: NamingEnds = NamingEnds { rounds: [6, 8, 9], arrays: 20 };
 
 /// When each round of the search, and then the naming of the arrays, must end. They are in
@@ -65,7 +68,7 @@ impl<'a> ScanState<'a> {
     }
 
     fn add_graph(&mut self, array: &PyRef, holding: impl FnOnce() -> Holding) {
-        if let Some(owners) = self.owners.as_mut().filter(|it| it.with_autograd) {
+        if let Some(owners) = self.owners.as_mut().filter(|it| it.with_graphs) {
             let info = || ArrayInfo { holding: holding(), ..ArrayInfo::default() };
             owners.add_graph(array, info, &mut self.buffers, &mut self.budget);
         }
@@ -133,6 +136,25 @@ impl<'a> ScanState<'a> {
         }
     }
 
+    /// Leaves out what other threads may be changing without the GIL.
+    fn keep_clear_of(&mut self, calls: &RunningCalls) {
+        if let Some(owners) = &mut self.owners {
+            owners.with_gradients = !calls.is_in_backward;
+            owners.with_graphs = !calls.may_change_graphs;
+        }
+    }
+
+    fn add_whole_heap(mut self, calls: RunningCalls) -> bool {
+        self.budget.allow_until(WALK_ENDS);
+        let mut found = FoundObjects::in_heap(self.request, &mut self.budget);
+        self.add_named(&mut found, calls, FULL_NAMING);
+        // Garbage can be told only once the scan has dropped the modules and optimizers.
+        let arrays = std::mem::take(&mut found.arrays);
+        drop(found);
+        self.add_unnamed(arrays);
+        self.finish()
+    }
+
     /// Hands the results to the hook, and returns whether the scan ran to its end.
     fn finish(self) -> bool {
         let is_complete = !self.budget.was_exceeded;
@@ -162,15 +184,17 @@ impl Drop for PausedCollector<'_> {
 /// Scans the whole heap. Returns whether the scan ran to its end within its budget.
 pub fn run(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
+    ScanState::new(request).add_whole_heap(RunningCalls::find(request))
+}
+
+/// Works like `run` in a program that is in the middle of its work.
+pub fn run_beside_work(request: &ScanRequest) -> bool {
+    let _paused = PausedCollector::new(&request.collector);
     let mut scan = ScanState::new(request);
-    scan.budget.allow_until(WALK_ENDS);
-    let mut found = FoundObjects::in_heap(request, &mut scan.budget);
-    scan.add_named(&mut found, RunningCalls::find(request), FULL_NAMING);
-    // Garbage can be told only once the scan has dropped the modules and optimizers.
-    let arrays = std::mem::take(&mut found.arrays);
-    drop(found);
-    scan.add_unnamed(arrays);
-    scan.finish()
+    let calls = RunningCalls::find(request);
+    scan.budget.share_of_time = SHARE_WHEN_RUNNING;
+    scan.keep_clear_of(&calls);
+    scan.add_whole_heap(calls)
 }
 
 /// Names only what the program's scopes lead to. Returns whether that ran to its end.
@@ -178,9 +202,7 @@ pub fn run_routine(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
     let mut scan = ScanState::new(request);
     let calls = RunningCalls::find(request);
-    if let Some(owners) = &mut scan.owners {
-        owners.with_autograd = !calls.may_change_graphs;
-    }
+    scan.keep_clear_of(&calls);
     scan.add_named(&mut FoundObjects::default(), calls, ROUTINE_NAMING);
     scan.finish()
 }

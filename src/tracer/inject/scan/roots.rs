@@ -137,6 +137,7 @@ pub struct RunningCalls {
     /// A backward pass, or another thread that is in no wait of the standard library's, may be
     /// changing gradients and graphs without the GIL.
     pub may_change_graphs: bool,
+    pub is_in_backward: bool,
 }
 
 impl RunningCalls {
@@ -148,7 +149,7 @@ impl RunningCalls {
         for thread in unsafe { cpython::thread_states() } {
             let is_here = thread == python.own_thread();
             if !is_here && request.reads_threads.integer() != Some(1) {
-                calls.may_change_graphs = true;
+                (calls.may_change_graphs, calls.is_in_backward) = (true, true);
                 continue;
             }
             // SAFETY: the thread is this one, or a live one that the GIL holds up.
@@ -164,7 +165,9 @@ impl RunningCalls {
                 let scope = Scope { is_own: !is_package && !is_standard, ..Scope::of_call(frame) };
                 let is_backward = file.contains("torch/autograd/")
                     && matches!(&*scope.function, "backward" | "_engine_run_backward" | "grad");
-                calls.may_change_graphs |= is_backward || (depth == 0 && !is_here && !is_standard);
+                let is_waiting = is_standard || file.starts_with(OWN_CODE);
+                calls.is_in_backward |= is_backward;
+                calls.may_change_graphs |= is_backward || (depth == 0 && !is_here && !is_waiting);
                 match (scope.is_own, is_here) {
                     _ if flags & CO_OPTIMIZED == 0 || file.starts_with(OWN_CODE) => {}
                     (true, true) => calls.own.push(scope),

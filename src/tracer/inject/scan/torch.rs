@@ -48,9 +48,10 @@ pub struct TorchOwners<'a> {
     saved_names: HashMap<PyType, Vec<PyRef>>,
     /// This is the `scope` of the names that are added next.
     pub scope: Option<usize>,
-    /// A backward pass can be in the middle of freeing a gradient or a saved tensor, which must then
-    /// not be read.
-    pub with_autograd: bool,
+    /// A backward pass can be in the middle of freeing a gradient, which must then not be read.
+    pub with_gradients: bool,
+    /// Any operation on another thread can be in the middle of changing a tensor's graph.
+    pub with_graphs: bool,
 }
 
 impl<'a> TorchOwners<'a> {
@@ -61,7 +62,8 @@ impl<'a> TorchOwners<'a> {
             nodes: HashMap::new(),
             saved_names: HashMap::new(),
             scope: None,
-            with_autograd: true,
+            with_gradients: true,
+            with_graphs: true,
         }
     }
 
@@ -100,7 +102,7 @@ impl<'a> TorchOwners<'a> {
             let ask = |getter: &PyRef| getter.call(Some(&weight));
             if budget.has_time()
                 && buffers.add(&weight, || info(&name, "", "parameter"), budget)
-                && self.with_autograd
+                && self.with_gradients
                 && ask(&self.torch.is_leaf).and_then(|it| it.integer()) == Some(1)
                 && let Some(gradient) = ask(&self.torch.grad)
             {
@@ -172,7 +174,8 @@ impl<'a> TorchOwners<'a> {
     }
 
     pub fn has_unseen_graph(&self, tensor: &PyRef) -> bool {
-        self.node_of(tensor).is_some_and(|node| !self.nodes.contains_key(&node.id()))
+        self.with_graphs
+            && self.node_of(tensor).is_some_and(|node| !self.nodes.contains_key(&node.id()))
     }
 
     /// Returns the tensors that a node has saved for the backward pass, unless that has freed them.

@@ -8,11 +8,11 @@ mod calls;
 mod kernels;
 mod naming;
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_void};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use gpumem_protocol::environment::NO_USES_VARIABLE;
 use gpumem_protocol::functions::{ANY_NODE_OFFSET, BATCH_3D_STRIDE};
 use gpumem_protocol::record::{RawCall, op};
 use gpumem_protocol::uses::{SMALL_BLOCK, SMALL_SEGMENT, UseKind};
@@ -24,11 +24,9 @@ use self::kernels::{Kernel, KernelLayout};
 pub use self::naming::{note_allocation, note_free};
 use super::arguments::Arguments;
 use super::callback::MOST_IDS;
-use super::system::{WORD, dlopen, read_field};
-use super::xla;
+use super::system::{WORD, loaded_driver, read_field};
+use super::{settings, xla};
 
-/// These flags are `RTLD_LAZY | RTLD_NOLOAD`.
-const IF_LOADED: c_int = 5;
 /// An upload of up to this many bytes is searched whole for addresses. Of a larger one only the
 /// start is, unless that has one, since write-combined memory is slow to read.
 const SMALL_UPLOAD: usize = 16 << 10;
@@ -56,15 +54,23 @@ pub fn is_on() -> bool {
 
 /// Turns use tracking on, unless the user has turned it off.
 pub fn prepare() {
-    // SAFETY: the name ends in NUL. The driver is loaded, since it has loaded this library, and
-    // this handle keeps it so.
-    unsafe {
-        let driver = dlopen(c"libcuda.so.1".as_ptr(), IF_LOADED);
-        if !driver.is_null() && std::env::var_os(NO_USES_VARIABLE).is_none() {
-            kernels::prepare(driver);
-            IS_ON.store(true, Relaxed);
-        }
+    if let Some(driver) =
+        loaded_driver().filter(|_| settings::current().is_some_and(|it| it.with_uses))
+    {
+        // SAFETY: the handle is the driver's, and keeps it loaded.
+        unsafe { kernels::prepare(driver) };
+        IS_ON.store(true, Relaxed);
     }
+}
+
+pub fn stop() {
+    IS_ON.store(false, Relaxed);
+    USER_OF.iter().for_each(|slot| slot.store(u8::MAX, Relaxed));
+}
+
+/// Starts to watch memory that the driver had allocated before we attached.
+pub fn watch_existing(extent: &Range<u64>) {
+    addresses::watch(extent.start, extent.end - extent.start);
 }
 
 /// Notes a function's callback id, and returns whether use tracking needs that callback.

@@ -193,9 +193,17 @@ impl HolderAndUse {
         let viewed = known.viewed.map(|size| size.0);
         let held_at = known.held_at.0;
         let has_holder = held_at != 0 || (known.holder.is_some() && !known.is_garbage());
-        (has_holder || (release, scope, viewed) != (0, 0, None) || last_use.is_some()).then(|| {
-            Self { holder: Stored::of(&known.holder), held_at, release, scope, viewed, last_use }
-        })
+        // A range follows these fields, and so needs them even if they are empty.
+        let has_range = known.range != Symbol::default();
+        (has_holder || has_range || (release, scope, viewed) != (0, 0, None) || last_use.is_some())
+            .then(|| Self {
+                holder: Stored::of(&known.holder),
+                held_at,
+                release,
+                scope,
+                viewed,
+                last_use,
+            })
     }
 
     pub fn add_to(self, annotation: &mut model::Annotation, codes: &mut Codes) {

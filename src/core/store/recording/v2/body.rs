@@ -59,6 +59,7 @@ impl<'a> BodyReader<'a> {
         let mut annotation = model::Annotation { name, holder, forward, ..annotation };
         if let Some(more) = self.take::<HolderAndUse>() {
             more.add_to(&mut annotation, &mut self.codes);
+            annotation.range = Symbol(self.take().unwrap_or(0));
         }
         Some(annotation)
     }

@@ -112,7 +112,11 @@ impl Payload {
         match known.name.0 {
             name if known.forward.0 != 0 || more.is_some() => {
                 let appended = (name, known.is_garbage(), known.forward.0);
-                self.put_with(Tag::Annotation, (id.0, Annotation::of(known), appended), more)
+                let fields = (id.0, Annotation::of(known), appended);
+                match more.zip(Some(known.range.0)) {
+                    Some((more, 0)) => self.put(Tag::Annotation, (fields, more)),
+                    with_range => self.put_with(Tag::Annotation, fields, with_range),
+                }
             }
             name if known.is_garbage() => {
                 self.put(Tag::Annotation, (id.0, Annotation::of(known), name, true))

@@ -56,7 +56,7 @@ pub enum Tag {
     /// Its number and `Origin`.
     Origin = 14,
     /// The object's id and `Annotation`, then the symbol of its name, whether it is garbage, the
-    /// origin of its forward operation, and `HolderAndUse`.
+    /// origin of its forward operation, `HolderAndUse`, and the symbol of its range.
     Annotation = 15,
     /// The number of evicted events, and `TrackCounters`.
     Evicted = 16,

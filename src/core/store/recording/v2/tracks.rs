@@ -59,6 +59,7 @@ impl Stored<model::ProcessEnd> for ProcessEnd {
             model::ProcessEnd::WorkerDied(exit) => Self { code: 3, exit: Some(Exit::of(exit)) },
             model::ProcessEnd::Measured => Self { code: 4, exit: None },
             model::ProcessEnd::Preempted => Self { code: 5, exit: None },
+            model::ProcessEnd::Detached => Self { code: 6, exit: None },
         }
     }
 
@@ -70,6 +71,7 @@ impl Stored<model::ProcessEnd> for ProcessEnd {
             (3, Some(exit)) => model::ProcessEnd::WorkerDied(exit.read(codes)),
             (4, _) => model::ProcessEnd::Measured,
             (5, _) => model::ProcessEnd::Preempted,
+            (6, _) => model::ProcessEnd::Detached,
             _ => codes.unknown(model::ProcessEnd::Gone),
         }
     }
@@ -141,5 +143,5 @@ stored_struct! {
         operation: u32,
         held_because: u32,
     }
-    without { name, forward, holder, held_at, release, scope, viewed, last_use }
+    without { name, forward, holder, held_at, release, scope, viewed, last_use, range }
 }
