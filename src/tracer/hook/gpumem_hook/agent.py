@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import Any
 
 from . import imports, routine, start
-from .channel import Channel, require, words
+from .channel import Channel, is_from_signal_handler, require, standard_module, words
 from .scan import HeapScanner
 
 # These are the values of the library's `AgentRequest`.
@@ -35,6 +35,8 @@ class Resident:
     instance: Resident | None = None
 
     def __init__(self, folder: str) -> None:
+        for name in ("functools", "json", "signal"):
+            standard_module(name)
         self.channel = Channel(folder)
         self.frameworks = start.prepare(self.channel)
         self.is_watching_imports = False
@@ -81,20 +83,28 @@ class Agent:
 
     def on_main_thread(self, work: Callable[[], None]) -> None:
         """Between two of its own instructions the main thread is changing nothing, so a scan there
-        can read more. If it does not come to that in time, as when it is idle, we do the work."""
+        can read more. If it does not come to that in time, as when it is idle, or fails there, we
+        do the work."""
         done = _thread.allocate_lock()
         done.acquire()
+        has_succeeded = False
 
         def job() -> None:
+            nonlocal has_succeeded
             try:
-                self.channel.attempt("The program's arrays were not read", work)
+                work()
+                has_succeeded = True
+            except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
             finally:
                 done.release()
 
         routine.scans.submit(job, self.channel)
-        if not done.acquire(timeout=WAIT_FOR_MAIN_THREAD):
-            routine.scans.run_job()
+        if not done.acquire(timeout=WAIT_FOR_MAIN_THREAD) and not routine.scans.take_job():
             done.acquire()
+        if not has_succeeded:
+            self.channel.attempt("The program's arrays were not read", work)
 
     def read_allocators(self, frameworks: dict[Any, Any]) -> dict[str, Any]:
         """Returns their state at the point from which the library reports their events."""

@@ -16,6 +16,8 @@ LIBRARY_NAME = "libgpumem_inject.so"
 # This stands for an offset that a version lacks. The library reads it as the largest word.
 ABSENT = -1
 
+standard_modules: dict[str, Any] = {}
+
 
 class Unsupported(Exception):
     """Raised when a private interface of Python or a framework fails the hook's self-test."""
@@ -24,6 +26,14 @@ class Unsupported(Exception):
 def require(holds: object, what: str) -> None:
     if not holds:
         raise Unsupported(what)
+
+
+def standard_module(name: str) -> Any:
+    """Imports a module at its first use, since most Pythons never need it, and then keeps it. A later
+    import could find it half made, if the hook has interrupted the program's own import of it."""
+    if name not in standard_modules:
+        standard_modules[name] = __import__(name)
+    return standard_modules[name]
 
 
 def words(values: Iterable[int]) -> ctypes.Array[ctypes.c_ssize_t]:
@@ -49,9 +59,7 @@ def thread_state() -> int:
 
 def code_of(handler: Any) -> object:
     """Returns the code of a function, a method, a `partial` of one, or a callable object."""
-    from functools import partial
-
-    while isinstance(handler, partial):
+    while isinstance(handler, standard_module("functools").partial):
         handler = handler.func
     function = handler if hasattr(handler, "__code__") else type(handler).__call__
     return getattr(function, "__code__", None)
@@ -59,8 +67,7 @@ def code_of(handler: Any) -> object:
 
 def is_from_signal_handler(error: Exception) -> bool:
     """Python runs the program's handlers wherever it happens to be, which can be in here."""
-    import signal
-
+    signal = standard_module("signal")
     handlers = [
         code_of(each) for each in map(signal.getsignal, range(1, signal.NSIG)) if callable(each)
     ]
@@ -136,8 +143,7 @@ class Channel:
         """The supervisor's message.rs lists the kinds. Returns whether it was sent: with `only_at`,
         a position in the ring, it is dropped as stale if anything has been reported since. Without
         `needs_ring`, it waits until the process has a ring for another reason."""
-        import json
-
+        json = standard_module("json")
         if not self.call("open") if needs_ring else self.is_detached():
             return False
         number = time.monotonic_ns()

@@ -46,16 +46,15 @@ class RoutineScans:
         self.jobs.append(job)
         channel.call("request_scan")
 
-    def run_job(self) -> bool:
+    def take_job(self) -> Callable[[], None] | None:
         try:
-            job = self.jobs.pop()
+            return self.jobs.pop()
         except IndexError:
-            return False
-        job()
-        return True
+            return None
 
     def run(self) -> None:
-        if self.run_job():
+        if job := self.take_job():
+            job()
             return
         for scanner in self.scanners:
             began = time.monotonic()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import gc
-import json  # noqa: F401 - To import it during a scan would add to the collector's count.
 import sys
 import time
 from collections import deque
@@ -19,7 +18,7 @@ from types import BuiltinFunctionType, CodeType, FrameType, MethodType, ModuleTy
 from typing import Any, NamedTuple
 
 from . import collector
-from .channel import Channel, require, words
+from .channel import Channel, require, standard_module, words
 from .roots import Roots, find_roots
 
 # A program may hit many OOMs, as when it searches for a batch size. Heap scans then take at most
@@ -44,6 +43,9 @@ ONLY_VARIABLES = (
     "The heap scan cannot read this Python's lists of objects, so it names only what the program's "
     "variables lead to, and finds no reference cycles."
 )
+
+# To import it during a scan would add to the collector's count.
+standard_module("json")
 
 
 class ArrayGetters(NamedTuple):
