@@ -6,7 +6,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 python=${2:-python3}
 folder=${PYTORCH_FOLDER:-$PWD/target/pytorch/$1-$("$python" -c 'import sys; print(sys.implementation.cache_tag)')}
-packages="torch==$1 numpy torchvision transformers==5.17.0 peft accelerate"
+packages="torch==$1 numpy torchvision transformers==5.17.0 peft accelerate ipykernel pytest"
 
 if [ -z "${PYTORCH_FOLDER:-}" ] && ! grep -qsxF "$packages" "$folder/installed"; then
     "$python" -m venv --clear "$folder"
