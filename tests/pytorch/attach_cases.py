@@ -70,7 +70,8 @@ def server():
 
 
 def out_of_memory():
-    torch.cuda.set_per_process_memory_fraction(0.25)
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(2048 * MIB / total)
     weights = block(1500)
     print("up", flush=True)
     input()

@@ -6,6 +6,7 @@
 mod checkpointing;
 mod held_group;
 mod leak;
+mod leftovers;
 mod model;
 mod outlier;
 mod outside;
@@ -37,6 +38,7 @@ fn of_blocks(search: &mut ReasonSearch, cause: OomCause) -> Vec<Candidate> {
     let mut found = Vec::from_iter(leak::accumulation(search));
     found.extend(leak::garbage(search));
     found.extend(unused::find(search));
+    found.extend(leftovers::find(search));
     found.extend(outlier::find(search));
     found.extend(temporaries::of_compiled_function(search));
     found.extend(model::find(search));
