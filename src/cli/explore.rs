@@ -22,7 +22,8 @@ pub fn run(arguments: &ExplorerArgs, usage: &Invocation, output: &mut Output) ->
     let (target, reason) = sandbox.target()?;
     if let SessionTarget::Gpu(_) = target {
         usage.reject("--seed --no-aslr", "on a GPU without a screen")?;
-        let mut reading = WatchArgs { pid: None, gpu: sandbox.gpu.clone(), plain: false, live: live.clone() };
+        let mut reading =
+            WatchArgs { pid: None, gpu: sandbox.gpu.clone(), plain: false, live: live.clone() };
         reading.live.screen.once = true;
         return watch::run(&reading, output);
     }

@@ -3,6 +3,7 @@
 //! The driver has no call for that, but tells of any address what lies there. Its memory comes in
 //! pages of 2 MiB, so one question a page finds all but the small allocations that share one.
 
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
@@ -15,6 +16,8 @@ use super::{uses, writer};
 const PAGE: u64 = 2 << 20;
 /// The driver puts allocations up to this size into shared pages, among its modules' own variables.
 const LARGEST_SHARING: u64 = 1 << 20;
+/// `cuMemAlloc` aligns to this, and CuPy rounds its sizes up to it.
+const GRANULE: u64 = 512;
 const CUDA_SUCCESS: u32 = 0;
 const CU_MEMORYTYPE_HOST: u64 = 1;
 /// These values of `CUpointer_attribute` are `MEMORY_TYPE`, `DEVICE_ORDINAL`, `IS_MANAGED`,
@@ -85,31 +88,57 @@ fn report(kind: ExistingKind, device: u16, extent: &Range<u64>) {
     writer::report(&call);
 }
 
-/// Reports the large allocations, and the small ones that hold one of `addresses`.
-pub fn report_all(addresses: &[u64]) -> Option<()> {
+impl Allocation {
+    fn size(&self) -> u64 {
+        self.extent.end - self.extent.start
+    }
+
+    fn report(&self) {
+        report(self.kind, self.device, &self.extent);
+    }
+}
+
+/// Reports the allocations of a shared page that can be `cuMemAlloc`'s, and so no module's variables.
+fn report_page(get: GetAttributes, page: u64) {
+    let mut next = page;
+    while next < page + PAGE {
+        let found = allocation_at(get, next);
+        next = found.as_ref().map_or(next + 1, |it| it.extent.end).next_multiple_of(GRANULE);
+        let is_aligned =
+            |it: &Allocation| (it.extent.start | it.extent.end).is_multiple_of(GRANULE);
+        found.filter(is_aligned).inspect(Allocation::report);
+    }
+}
+
+/// Reports the large allocations, and the small ones that hold one of `addresses`. `with_small` adds
+/// the others in the shared pages that come to light.
+pub fn report_all(addresses: &[u64], with_small: bool) -> Option<()> {
     // SAFETY: the handle is the driver's, and the type is that of cuda.h.
     let get: GetAttributes = unsafe { find_symbol(loaded_driver()?, c"cuPointerGetAttributes")? };
-    let is_small = |it: &Allocation| it.extent.end - it.extent.start <= LARGEST_SHARING;
-    let (mut next, mut reservation) = (0, 0..0);
+    let (mut next, mut reservation, mut shared_pages) = (0, 0..0, BTreeSet::new());
     for range in candidate_ranges() {
         next = next.max(range.start.next_multiple_of(PAGE));
         while next < range.end {
-            let Some(found) = allocation_at(get, next).filter(|it| !is_small(it)) else {
+            let found = allocation_at(get, next);
+            shared_pages.extend(found.as_ref().filter(|it| it.size() < PAGE).map(|_| next));
+            let Some(found) = found.filter(|it| it.size() > LARGEST_SHARING) else {
                 next += PAGE;
                 continue;
             };
             if found.range != found.extent && found.range != reservation {
-                reservation = found.range;
+                reservation = found.range.clone();
                 report(ExistingKind::Reservation, found.device, &reservation);
             }
-            report(found.kind, found.device, &found.extent);
+            found.report();
             uses::watch_existing(&found.extent);
             next = found.extent.end.next_multiple_of(PAGE);
         }
     }
-    let small = addresses.iter().filter_map(|&address| allocation_at(get, address));
-    small
-        .filter(|it| it.extent.end - it.extent.start < PAGE)
-        .for_each(|it| report(it.kind, it.device, &it.extent));
+    let held = addresses.iter().filter_map(|&address| allocation_at(get, address));
+    for small in held.filter(|it| it.size() < PAGE) {
+        shared_pages.insert(small.extent.start / PAGE * PAGE);
+        small.report();
+    }
+    shared_pages.into_iter().filter(|_| with_small).for_each(|page| report_page(get, page));
     Some(())
 }

@@ -270,7 +270,7 @@ pub extern "C" fn gpumem_main_thread() -> usize {
     unsafe { cpython::thread_states() }.last().unwrap_or(0)
 }
 
-/// Returns whether there is a ring.
+/// Returns whether there is a ring. The agent calls this without the GIL.
 ///
 /// # Safety
 /// `folder` and `cupti` must be C strings.
@@ -319,10 +319,16 @@ pub extern "C" fn gpumem_subscribe() {
 /// # Safety
 /// `addresses` must point to `count` words.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpumem_list_existing(addresses: *const u64, count: usize) {
+pub unsafe extern "C" fn gpumem_list_existing(
+    addresses: *const u64,
+    count: usize,
+    with_small: usize,
+) {
     // SAFETY: the hook passes an array of that many words, which outlives this call.
     let addresses = unsafe { std::slice::from_raw_parts(addresses, count) };
-    catch_panic(|| _ = existing::has_cuda_started().then(|| existing::report_all(addresses)));
+    catch_panic(|| {
+        _ = existing::has_cuda_started().then(|| existing::report_all(addresses, with_small != 0))
+    });
 }
 
 /// The agent calls this without the GIL.

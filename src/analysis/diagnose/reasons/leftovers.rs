@@ -26,12 +26,14 @@ fn holder_of<'a>(search: &ReasonSearch<'a>, index: usize) -> Option<(&'a str, &'
 pub fn find(search: &mut ReasonSearch) -> Vec<Candidate> {
     let blocks = search.unclaimed(0..search.blocks().len()).into_iter();
     let groups = blocks.filter_map(|it| Some((holder_of(search, it)?, it))).into_group_map();
-    let groups = groups.into_iter().sorted_by_key(|(key, all)| (Reverse(search.size_of(all)), *key));
+    let groups =
+        groups.into_iter().sorted_by_key(|(key, all)| (Reverse(search.size_of(all)), *key));
     let candidate = |((holder, release), blocks): ((&str, &str), Vec<usize>)| {
         let mut reason = search.reason_about(ReasonKind::Unused, &blocks);
         reason.summary = format!("{} is held only by {holder}.", search.size_of(&blocks));
         search.claim(&blocks);
-        let fix = Fix::exact(FixKind::Del, format!("Run `{release}`"), HistoryEdit::scaling(blocks, 0.0));
+        let fix =
+            Fix::exact(FixKind::Del, format!("Run `{release}`"), HistoryEdit::scaling(blocks, 0.0));
         Candidate::waste(reason, vec![fix])
     };
     groups.take(MOST_HOLDERS).map(candidate).collect()

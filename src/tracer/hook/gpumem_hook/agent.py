@@ -24,8 +24,7 @@ WAIT_FOR_MAIN_THREAD = 0.25
 WAIT_FOR_QUIET = 0.04
 NAP = 0.0005
 NEVER_QUIET = (
-    "The program kept allocating while its allocator was read, so the blocks from before attaching "
-    "may be off by those of that moment."
+    "XLA kept allocating while its use was read, so that may be off by the buffers of that moment."
 )
 
 
@@ -50,14 +49,10 @@ class Resident:
         imports.catch_up(self.frameworks.action_for)
 
 
-def loaded_frameworks() -> dict[Any, Any]:
-    """Maps the hook's module for each framework that the program has imported to that one."""
-    loaded = {name: imports.finished(name) for name in start.FRAMEWORK_HOOKS}
-    return {
-        import_module(f".{start.FRAMEWORK_HOOKS[name]}", __package__): module
-        for name, module in loaded.items()
-        if module
-    }
+def loaded_hooks() -> dict[str, Any]:
+    """Returns the hook's module for each framework that the program has imported, by its name."""
+    hooks = start.FRAMEWORK_HOOKS.items()
+    return {it: import_module(f".{hook}", __package__) for it, hook in hooks if imports.finished(it)}
 
 
 class Agent:
@@ -72,14 +67,14 @@ class Agent:
         # These are the addresses of the arrays that the first scan has found.
         self.addresses: list[int] = []
 
-    def without_gil(self, name: str, *arguments: Any) -> int:
-        kinds = [ctypes.c_size_t] * len(arguments)
-        function = ctypes.CFUNCTYPE(ctypes.c_size_t, *kinds)((f"gpumem_{name}", self.channel.library))
-        return int(function(*arguments))
+    def without_gil(self, name: str, *arguments: Any, result: Any = ctypes.c_bool) -> Any:
+        """Works like `Channel.call`, while the program's threads run on."""
+        signature = ctypes.CFUNCTYPE(result, *[ctypes.c_void_p] * len(arguments))
+        return signature((f"gpumem_{name}", self.channel.library))(*arguments)
 
     def scanners(self) -> list[HeapScanner]:
-        found = [it.scanner_for(module, self.channel) for it, module in loaded_frameworks().items()]
-        return [scanner for scanner in found if scanner]
+        hooks = loaded_hooks().items()
+        return [hook.scanner_for(sys.modules[name], self.channel) for name, hook in hooks]
 
     def on_main_thread(self, work: Callable[[], None]) -> None:
         """Between two of its own instructions the main thread is changing nothing, so a scan there
@@ -106,15 +101,8 @@ class Agent:
         if not has_succeeded:
             self.channel.attempt("The program's arrays were not read", work)
 
-    def read_allocators(self, frameworks: dict[Any, Any]) -> dict[str, Any]:
-        """Returns their state at the point from which the library reports their events."""
-
-        def read() -> dict[str, Any]:
-            state: dict[str, Any] = {}
-            for hook, module in frameworks.items():
-                state |= hook.existing_state(module)
-            return state
-
+    def read_in_quiet(self, read: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Reads at a moment when nothing allocates, and has the library report from there on."""
         deadline = time.monotonic() + WAIT_FOR_QUIET
         while True:
             ticket = self.channel.call("gate_ticket", result=ctypes.c_size_t)
@@ -122,16 +110,22 @@ class Agent:
             if self.channel.call("open_gate_with", ticket):
                 return state
             if time.monotonic() > deadline:
-                self.channel.call("open_gate")
                 self.channel.send("note", NEVER_QUIET)
-                return read()
+                return state
             time.sleep(NAP)
 
+    def read_allocators(self, hooks: dict[str, Any]) -> dict[str, Any]:
+        """XLA gives only a total, so no event may come between that and the first one reported.
+        PyTorch lists its blocks, so an event that its list shows too does no harm."""
+        state = self.read_in_quiet(hooks["jax"].existing_state) if "jax" in hooks else {}
+        self.channel.call("open_gate")
+        return state | (hooks["torch"].existing_state(sys.modules["torch"]) if "torch" in hooks else {})
+
     def list_what_exists(self) -> None:
-        frameworks, scanners = loaded_frameworks(), self.scanners()
+        hooks, scanners = loaded_hooks(), self.scanners()
 
         def work() -> None:
-            self.channel.send("existing", self.read_allocators(frameworks))
+            self.channel.send("existing", self.read_allocators(hooks))
             for scanner in scanners:
                 found = re.findall(rb'"address":(\d+)', scanner.scan_as_we_attach())
                 self.addresses.extend(map(int, found))
@@ -141,14 +135,15 @@ class Agent:
         # A free would go unseen between the list and the subscription, so that comes first.
         self.without_gil("subscribe")
         addresses = words(self.addresses)
-        self.without_gil("list_existing", ctypes.addressof(addresses), len(addresses))
+        # CuPy's pool keeps small allocations that no array leads to.
+        self.without_gil("list_existing", addresses, len(addresses), "cupy" in hooks)
 
     def begin(self) -> None:
         channel = self.channel
         require(channel.reads_python, f"runs a Python whose frames cannot be read ({sys.version})")
         with open(os.path.join(channel.folder, "cupti"), "rb") as file:
             settings = (os.fsencode(channel.folder), file.read(), channel.pid)
-        has_ring = channel.call("attach", *settings, self.traces, self.with_uses)
+        has_ring = self.without_gil("attach", *settings, self.traces, self.with_uses)
         try:
             require(has_ring, "has no room for a ring buffer of 16 MiB, on disk or under its limits")
             if self.traces:
@@ -180,7 +175,7 @@ class Agent:
         try:
             request = SCAN if self.traces else END
             while request not in (DETACH, END):
-                request = self.without_gil("await_request")
+                request = self.without_gil("await_request", result=ctypes.c_size_t)
                 with guard:
                     if request == SUBSCRIBE:
                         self.without_gil("subscribe")

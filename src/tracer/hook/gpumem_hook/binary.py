@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import mmap
 import os
@@ -18,6 +19,7 @@ SECTION = struct.Struct("<4xI16xQQI20x")
 SHT_SYMTAB = 2
 # This reads `st_value` and `st_size` from an `Elf64_Sym`, which begins with its name's offset.
 SYMBOL = struct.Struct("<8xQQ")
+READ_AT_ONCE = 4 << 20
 # Calls through this keep the GIL, so no other thread changes what is being read, or delays us.
 libc = ctypes.PyDLL(None)
 
@@ -44,6 +46,16 @@ def peek_words(address: int, count: int) -> list[int]:
     return list(struct.unpack(f"<{count}Q", peek(address, count * WORD)))
 
 
+def read_ahead(path: str, start: int, size: int) -> None:
+    """Brings a part of a file into the page cache without the GIL. A search through a mapping would
+    hold it while it waits for the disk, and so stall a program that we attach to."""
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        chunk = bytearray(READ_AT_ONCE)
+        for _ in range(0, size, READ_AT_ONCE):
+            file.readinto(chunk)
+
+
 class ElfLibrary:
     """A loaded ELF library, in which even the symbols that it does not export can be found."""
 
@@ -61,6 +73,9 @@ class ElfLibrary:
         require(tables, f"{self.name} is stripped")
         _, self.table_start, self.table_size, linked = tables[0]
         _, self.names_start, self.names_size, _ = sections[linked]
+        if _thread.get_native_id() != os.getpid():
+            read_ahead(path, self.table_start, self.table_size)
+            read_ahead(path, self.names_start, self.names_size)
 
     def entry_named_at(self, name_start: int) -> int | None:
         wanted = struct.pack("<I", name_start - self.names_start)

@@ -7,6 +7,7 @@ import ctypes
 import gc
 import os
 from functools import partial
+from itertools import repeat, starmap
 from operator import methodcaller
 from types import CellType
 
@@ -74,7 +75,7 @@ def is_single_threaded() -> bool:
 
 
 def fill_gc_padding() -> None:
-    gc_padding.extend(CellType() for _ in range(GC_PADDING - len(gc_padding)))
+    gc_padding.extend(starmap(CellType, repeat((), GC_PADDING - len(gc_padding))))
 
 
 class PausedCollector:

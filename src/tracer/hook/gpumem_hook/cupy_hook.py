@@ -12,11 +12,6 @@ from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
 
 
-def existing_state(_cupy: Any) -> dict[str, Any]:
-    """The driver lists the memory of CuPy's pool."""
-    return {}
-
-
 @lru_cache(maxsize=None)
 def scanner_for(cupy: Any, channel: Channel) -> HeapScanner:
     arrays = ArrayGetters(
@@ -27,7 +22,7 @@ def scanner_for(cupy: Any, channel: Channel) -> HeapScanner:
         dtype=attrgetter("dtype"),
         unless_overridden=("__getattribute__", "data", "shape", "dtype"),
     )
-    return HeapScanner(channel, "CuPy", lambda: arrays)
+    return HeapScanner(channel, "CuPy", lambda is_routine=False: arrays)
 
 
 def install(cupy: Any, channel: Channel) -> None:

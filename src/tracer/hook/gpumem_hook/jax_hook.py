@@ -57,7 +57,7 @@ def describe_arrays(channel: Channel, is_routine: bool = False) -> ArrayGetters 
     )
 
 
-def existing_state(_jax: Any) -> dict[str, Any]:
+def existing_state() -> dict[str, Any]:
     """With another allocator than BFC, the driver lists each buffer."""
     allocator = os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default").lower()
     if allocator not in ("default", "bfc"):

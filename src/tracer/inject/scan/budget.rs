@@ -16,8 +16,6 @@ pub struct ScanBudget {
     /// The start and the deadline are in nanoseconds of `CLOCK_MONOTONIC`.
     began: u64,
     deadline: u64,
-    /// Each part gets this share of its usual time.
-    pub share_of_time: f64,
     steps: u32,
     is_late: bool,
     bytes_left: usize,
@@ -37,20 +35,12 @@ impl ScanBudget {
         let wanted = (maps::resident_bytes().unwrap_or(0) / MEMORY_PARTS).min(MOST_BYTES);
         let began = system::now();
         let bytes_left = obtainable(wanted as usize);
-        Self {
-            began,
-            deadline: began,
-            share_of_time: 1.0,
-            steps: 0,
-            is_late: false,
-            bytes_left,
-            was_exceeded: false,
-        }
+        Self { began, deadline: began, steps: 0, is_late: false, bytes_left, was_exceeded: false }
     }
 
     /// The next part may go on until so long after the scan began.
     pub fn allow_until(&mut self, elapsed: Duration) {
-        self.deadline = self.began + elapsed.mul_f64(self.share_of_time).as_nanos() as u64;
+        self.deadline = self.began + elapsed.as_nanos() as u64;
         self.is_late = false;
     }
 

@@ -33,17 +33,27 @@ use self::torch::TorchOwners;
 use self::variables::VariableSearch;
 use super::cpython::PyRef;
 
-// Each phase must end this long after the start. Time that one leaves goes to the next.
-const WALK_ENDS: Duration = Duration::from_millis(80);
-const FULL_NAMING: NamingEnds = NamingEnds { rounds: [120, 140, 145], arrays: 210 };
-const SORTING_ENDS: Duration = Duration::from_millis(240);
-const CYCLES_END: Duration = Duration::from_millis(310);
-const SCAN_ENDS: Duration = Duration::from_millis(350);
-
-/// A scan as we attach holds up a healthy job, so it gets only this share of those times.
-const SHARE_WHEN_RUNNING: f64 = 0.35;
-
+const AT_OOM: ScanEnds = ScanEnds {
+    walk: 80,
+    naming: NamingEnds { rounds: [120, 140, 145], arrays: 210 },
+    unnamed: [240, 310, 350],
+};
+/// A scan as we attach holds up a healthy job.
+const BESIDE_WORK: ScanEnds = ScanEnds {
+    walk: 30,
+    naming: NamingEnds { rounds: [42, 48, 50], arrays: 60 },
+    unnamed: [64, 72, 80],
+};
 const ROUTINE_NAMING: NamingEnds = NamingEnds { rounds: [6, 8, 9], arrays: 20 };
+
+/// When each phase of a whole scan must end, in milliseconds after its start. Time that one leaves
+/// goes to the next.
+struct ScanEnds {
+    walk: u64,
+    naming: NamingEnds,
+    /// These are for sorting the arrays out, for finding cycles, and for adding the arrays.
+    unnamed: [u64; 3],
+}
 
 /// When each round of the search, and then the naming of the arrays, must end. They are in
 /// milliseconds after the start of a scan.
@@ -110,17 +120,18 @@ impl<'a> ScanState<'a> {
     }
 
     /// Adds the arrays that no variable leads to. Garbage comes last, since it may share its buffer.
-    fn add_unnamed(&mut self, mut arrays: Vec<PyRef>) {
-        self.budget.allow_until(SORTING_ENDS);
+    fn add_unnamed(&mut self, mut arrays: Vec<PyRef>, ends: [u64; 3]) {
+        let [sorting_ends, cycles_end, scan_ends] = ends.map(Duration::from_millis);
+        self.budget.allow_until(sorting_ends);
         arrays.retain(|array| {
             let address = self.budget.has_time().then(|| self.buffers.address_of(array)).flatten();
             let has_graph = || self.owners.as_ref().is_some_and(|it| it.has_unseen_graph(array));
             let is_held = |info: &ArrayInfo| info.holding.holder.is_some();
             address.is_some_and(|it| !self.buffers.info_at(it).is_some_and(is_held) || has_graph())
         });
-        self.budget.allow_until(CYCLES_END);
+        self.budget.allow_until(cycles_end);
         let holdings = heap::find_holders(self.request, &arrays, &mut self.budget);
-        self.budget.allow_until(SCAN_ENDS);
+        self.budget.allow_until(scan_ends);
         let mut arrays: Vec<_> = arrays.into_iter().zip(holdings).collect();
         arrays.sort_by_key(|(_, holding)| holding.is_garbage());
         let of_live_graph = Holding::unnamed("graph", "an autograd graph".into());
@@ -144,15 +155,19 @@ impl<'a> ScanState<'a> {
         }
     }
 
-    fn add_whole_heap(mut self, calls: RunningCalls) -> bool {
-        self.budget.allow_until(WALK_ENDS);
+    /// Returns whether all that variables lead to was named, and whether the scan ran to its end.
+    fn add_whole_heap(mut self, calls: RunningCalls, ends: ScanEnds) -> (bool, bool) {
+        self.budget.allow_until(Duration::from_millis(ends.walk));
         let mut found = FoundObjects::in_heap(self.request, &mut self.budget);
-        self.add_named(&mut found, calls, FULL_NAMING);
+        let has_cut_walk = std::mem::take(&mut self.budget.was_exceeded);
+        self.add_named(&mut found, calls, ends.naming);
+        let has_named_all = !self.budget.was_exceeded;
+        self.budget.was_exceeded |= has_cut_walk;
         // Garbage can be told only once the scan has dropped the modules and optimizers.
         let arrays = std::mem::take(&mut found.arrays);
         drop(found);
-        self.add_unnamed(arrays);
-        self.finish()
+        self.add_unnamed(arrays, ends.unnamed);
+        (has_named_all, self.finish())
     }
 
     /// Hands the results to the hook, and returns whether the scan ran to its end.
@@ -184,17 +199,17 @@ impl Drop for PausedCollector<'_> {
 /// Scans the whole heap. Returns whether the scan ran to its end within its budget.
 pub fn run(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
-    ScanState::new(request).add_whole_heap(RunningCalls::find(request))
+    ScanState::new(request).add_whole_heap(RunningCalls::find(request), AT_OOM).1
 }
 
-/// Works like `run` in a program that is in the middle of its work.
+/// Works like `run` in a program that is in the middle of its work. The search for garbage seldom
+/// ends in that time, so this returns whether the names are complete.
 pub fn run_beside_work(request: &ScanRequest) -> bool {
     let _paused = PausedCollector::new(&request.collector);
     let mut scan = ScanState::new(request);
     let calls = RunningCalls::find(request);
-    scan.budget.share_of_time = SHARE_WHEN_RUNNING;
     scan.keep_clear_of(&calls);
-    scan.add_whole_heap(calls)
+    scan.add_whole_heap(calls, BESIDE_WORK).0
 }
 
 /// Names only what the program's scopes lead to. Returns whether that ran to its end.
