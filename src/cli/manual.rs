@@ -18,7 +18,7 @@ macro_rules! pages {
     };
 }
 
-const PAGES: [(&str, &str); 24] = pages!(
+const PAGES: [(&str, &str); 25] = pages!(
     "install",
     "explorer",
     "pictures",
@@ -35,6 +35,7 @@ const PAGES: [(&str, &str); 24] = pages!(
     "writing-lessons",
     "files",
     "tracing",
+    "attach",
     "debug",
     "dry-run",
     "jobs",

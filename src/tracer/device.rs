@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gpumem_core::model::{
-    Address, Annotation, Bytes, Change, EventId, Framework, LastUse, LocalMemory, Object,
-    ObjectKind, Oom, OriginId, PoolKind, Reading, RecordEntry, Symbol, Time, Totals, TrackInfo,
-    VariableList, text,
+    Address, Annotation, BEFORE_ATTACHING, Bytes, Change, EventId, Framework, LastUse, LocalMemory,
+    Object, ObjectKind, Oom, OriginId, PoolKind, Reading, RecordEntry, Symbol, Time, Totals,
+    TrackInfo, VariableList, text,
 };
 use gpumem_core::store::Journal;
 use gpumem_protocol::record::op;
@@ -16,7 +16,7 @@ use super::allocations::{Allocations, Requester};
 use super::backward::ForwardModules;
 use super::call::Call;
 use super::exception::OomException;
-use super::existing::{BEFORE_ATTACHING, ExistingOnDevice};
+use super::existing::ExistingOnDevice;
 use super::gpu_samples::GpuSamples;
 use super::gpu_usage::GpuUsage;
 use super::message::{HeapScan, Stack, TorchDevice, TorchOom, XlaFigures};

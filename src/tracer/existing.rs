@@ -12,8 +12,6 @@ use super::allocations::PAGE;
 use super::call::Call;
 use super::message::{AllocatorStates, Message, Stack, TorchDevice, TorchLimit, XlaFigures};
 
-/// This stands in for the call that allocated such an object, whose stack is not known.
-pub const BEFORE_ATTACHING: &str = "allocated before attaching";
 /// XLA's allocator rounds every request up to a multiple of this.
 const XLA_GRANULE: Bytes = Bytes(256);
 

@@ -1,70 +1,88 @@
-"""Measures what `attach` costs a PyTorch training script, which must run for as long as it is left.
+"""Measures what `attach` costs a PyTorch training script, which must not end by itself.
 
-It gives the time to the first report, the time that the job loses to one attachment, and the time of
-a step before, during and after tracing. Usage: attach.py GPUMEM_TUI SCRIPT [ARGUMENT...]
+It gives the time to the first report, the time that the job loses to one attachment, and what a
+step costs during and after tracing. A twin that is never attached to takes turns with the job on
+the same CPUs, so that the machine's drift cancels. Usage: attach.py GPUMEM_TUI SCRIPT [ARGUMENT...]
 """
 
 import json
-import statistics
+import os
 import subprocess
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
-# The job prints the time of each optimizer step. Its other output is dropped.
+# The job prints each step's time, and waits for its next turn. Its other output goes to stderr.
 WRAPPER = """
-import os, runpy, sys, time
+import os, runpy, sys, time, torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
-steps = os.fdopen(os.dup(1), "w", buffering=1)
+times, began = os.fdopen(os.dup(1), "w", buffering=1), time.monotonic()
 os.dup2(2, 1)
-register_optimizer_step_post_hook(lambda *_: print(time.monotonic(), file=steps))
+def take_turn(*_):
+    global began
+    torch.cuda.synchronize()
+    print(time.monotonic() - began, file=times)
+    os.read(0, 1) or os._exit(0)
+    began = time.monotonic()
+register_optimizer_step_post_hook(take_turn)
 sys.argv = sys.argv[1:]
 sys.path.insert(0, os.path.dirname(sys.argv[0]))
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-SECONDS = 6
-WARM_UP_STEPS = 5
+SECONDS = 10
+WARM_UP_STEPS = 10
 
 
-def step_times(ends, start, end):
-    return [later - earlier for earlier, later in zip(ends, ends[1:]) if start <= later <= end]
+def start(script):
+    command = [sys.executable, "-c", WRAPPER, *script]
+    job = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    job.stdout.readline()
+    for thread in os.listdir(f"/proc/{job.pid}/task"):
+        os.sched_setaffinity(int(thread), sorted(os.sched_getaffinity(0))[-3:])
+    for _ in range(WARM_UP_STEPS):
+        step(job)
+    return job
+
+
+def step(job):
+    job.stdin.write(b".")
+    return float(job.stdout.readline())
+
+
+def ratio(job, twin):
+    end, ratios = time.monotonic() + SECONDS, []
+    while time.monotonic() < end:
+        ratios.append(step(job) / step(twin))
+    return median(ratios)
+
+
+def attach(binary, job, duration):
+    """Returns the seconds until what is alive has been listed."""
+    began = time.monotonic()
+    command = [binary, "attach", str(job.pid), "--for", duration]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as attacher:
+        assert b"attached to" in (line := attacher.stderr.readline()), line
+        wait = time.monotonic() - began
+        attacher.stderr.read()
+    return wait
 
 
 def main(binary, *script):
-    job = subprocess.Popen([sys.executable, "-c", WRAPPER, *script], stdout=subprocess.PIPE)
-    ends = [float(job.stdout.readline()) for _ in range(WARM_UP_STEPS)]
-    threading.Thread(target=lambda: ends.extend(map(float, job.stdout)), daemon=True).start()
-
-    def steps_during(work):
-        start = time.monotonic()
-        work()
-        time.sleep(0.5)
-        return step_times(ends, start, time.monotonic())
-
-    def attach(duration):
-        """Returns the seconds until what is alive has been listed."""
-        start = time.monotonic()
-        command = [binary, "attach", str(job.pid), "--for", duration]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as it:
-            assert b"attached to" in (line := it.stderr.readline()), line
-            waits.append(time.monotonic() - start)
-            it.stderr.read()
-
-    waits = []
-    before = statistics.median(steps_during(lambda: time.sleep(SECONDS)))
-    first, again = (steps_during(lambda: attach("100ms")) for _ in range(2))
-    traced = statistics.median(steps_during(lambda: attach(f"{SECONDS}s")))
-    after = statistics.median(steps_during(lambda: time.sleep(SECONDS)))
-    job.terminate()
-    figures = {
-        "first_report_s": waits[0],
-        "later_report_s": waits[1],
-        "lost_to_first_s": sum(first) - before * len(first),
-        "lost_to_later_s": sum(again) - before * len(again),
-        "step_s": before,
-        "traced_percent": 100 * (traced / before - 1),
-        "detached_percent": 100 * (after / before - 1),
-    }
+    with ThreadPoolExecutor() as pool:
+        job, twin = pool.map(start, [script, script])
+        before, again = ratio(job, twin), ratio(job, twin)
+        figures = {"step_s": median(step(job) for _ in range(2 * WARM_UP_STEPS))}
+        for which in ("first", "later"):
+            attaching, lost = pool.submit(attach, binary, job, "100ms"), 0
+            while not attaching.done():
+                lost += step(job) - figures["step_s"]
+            figures |= {f"{which}_report_s": attaching.result(), f"lost_to_{which}_s": lost}
+        attaching = pool.submit(attach, binary, job, f"{SECONDS}s")
+        figures["traced_percent"] = 100 * (ratio(job, twin) / before - 1)
+        attaching.result()
+    figures["detached_percent"] = 100 * (ratio(job, twin) / before - 1)
+    figures["noise_percent"] = 100 * (again / before - 1)
     print(json.dumps({name: round(value, 4) for name, value in figures.items()}))
 
 

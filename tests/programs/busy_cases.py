@@ -1,6 +1,6 @@
 """Programs that keep busy in one way each, and check their own work, for attach_stress.py.
 
-Each repeats a round until its standard input is closed, and prints the results that the rounds gave.
+Each repeats a round until its standard input is closed, and prints what the rounds gave.
 So what it prints does not depend on how long it ran. Usage: busy_cases.py CASE
 """
 
@@ -17,6 +17,7 @@ libc.malloc.restype = libc.realloc.restype = ctypes.c_void_p
 libc.realloc.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 libc.free.argtypes = [ctypes.c_void_p]
 MILLISECOND = 0.001
+PR_SET_PTRACER, PR_SET_PTRACER_ANY = 0x59616D61, -1
 
 
 def malloc():
@@ -126,6 +127,8 @@ def arrays():
 CASES = [malloc, arithmetic, imports, forks, threads, system_calls, signals, arrays]
 
 if __name__ == "__main__":
+    # Under Yama, the attacher would be denied for not being this program's parent.
+    libc.prctl(PR_SET_PTRACER, ctypes.c_long(PR_SET_PTRACER_ANY), 0, 0, 0)
     one_round = {case.__name__: case for case in CASES}[sys.argv[1]]
     results = {repr(one_round())}
     print("busy", flush=True)

@@ -14,6 +14,9 @@ from torch import nn
 from torch.profiler import record_function
 
 MIB = 2**20
+# Under Yama, the attacher would be denied for not being the program's parent. This is
+# `prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY)`.
+ALLOW_PTRACE = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)"
 
 
 def block(mib):
@@ -45,7 +48,7 @@ def leak():
 
 
 def server():
-    """Its main thread waits, while others allocate as fast as they can until it is told to pause."""
+    """Its main thread waits, while others allocate as fast as they can until they are paused."""
     may_work, kept = threading.Event(), [[block(3)] * 40 for _ in range(2)]
     locks = [threading.Lock() for _ in kept]
 
@@ -118,6 +121,7 @@ def kernel():
     from jupyter_client.manager import start_new_kernel
 
     manager, client = start_new_kernel()
+    client.execute_interactive(ALLOW_PTRACE, silent=True)
     print(manager.provisioner.pid, flush=True)
     for line in sys.stdin:
         reply = client.execute_interactive(json.loads(line), output_hook=lambda _: None)
@@ -125,4 +129,5 @@ def kernel():
     manager.shutdown_kernel(now=True)
 
 
+exec(ALLOW_PTRACE)  # noqa: S102
 globals()[sys.argv[1]]()

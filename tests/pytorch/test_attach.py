@@ -109,7 +109,9 @@ class Attaching(OnStandins):
         self.attach(job.pid, "--once")
         self.ask(job)
         report = json.loads(attacher.communicate(timeout=60)[0])
-        self.assertEqual((report["cause"], report["requested_bytes"]), ("allocator-limit", 1000 * MIB))
+        self.assertEqual(
+            (report["cause"], report["requested_bytes"]), ("allocator-limit", 1000 * MIB)
+        )
         self.assertEqual(report["largest"][0]["name"], "weights")
 
     def check_ranges(self, report):

@@ -3,6 +3,7 @@
 mod indexes;
 mod layout;
 mod owners;
+mod ranges;
 mod trends;
 
 use gpumem_core::model::{Bytes, EventId, UsageCategory};

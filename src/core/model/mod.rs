@@ -53,7 +53,7 @@ pub use framework::{AllocConfVariable, AllocatorTuning, ExpandableSegments, Fram
 pub use gpu_inventory::{GpuInventory, GpuProcess, GpuStatus};
 pub use loop_stage::{LoopStage, Phase};
 pub use name_table::{
-    Language, NameTable, Origin, OriginId, StackFrame, StackId, StackNode, Symbol,
+    BEFORE_ATTACHING, Language, NameTable, Origin, OriginId, StackFrame, StackId, StackNode, Symbol,
 };
 pub use object::{Object, ObjectId, ObjectKind, ObjectState, Totals};
 pub use oom::{

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::text;
 
+/// This stands in for the call and the stack of an object that was there before `attach` began.
+pub const BEFORE_ATTACHING: &str = "allocated before attaching";
+
 /// An interned string: an index into a `NameTable`. The default is the empty string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol(pub u32);

@@ -2,7 +2,8 @@
 
 use gpumem_analysis::query::SegmentContents;
 use gpumem_core::model::{
-    Address, Bytes, ObjectKind, ObjectState, PoolKind, Symbol, UsageCategory, format_duration, text,
+    Address, BEFORE_ATTACHING, Bytes, ObjectKind, ObjectState, PoolKind, Symbol, UsageCategory,
+    format_duration, text,
 };
 use gpumem_core::store::{LiveObject, Moment};
 use ratatui::layout::Rect;
@@ -66,7 +67,8 @@ fn allocation_note(moment: Moment, alive: LiveObject) -> String {
         _ => format!("at step {}", track.steps_before(alive.born)),
     };
     let call = track.names.call(object.origin);
-    let call = if call.is_empty() { String::new() } else { format!(" by {call}") };
+    let is_known = !call.is_empty() && call != BEFORE_ATTACHING;
+    let call = if is_known { format!(" by {call}") } else { String::new() };
     if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
 }
 

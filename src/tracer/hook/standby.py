@@ -6,7 +6,7 @@ has left in a folder which only the owner can write.
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import _thread
 import os
 import stat

@@ -1,5 +1,7 @@
-//! `run`, with the injected library and the Python hook against stand-ins.
+//! `run` and `attach`, with the injected library and the Python hook against stand-ins.
 
+mod attach;
+mod attach_access;
 mod debugging;
 mod driver_calls;
 mod environment;

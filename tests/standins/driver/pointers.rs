@@ -17,13 +17,16 @@ unsafe extern "C" fn cuPointerGetAttributes(
     address: u64,
 ) -> Status {
     let (start, size, memory, device) = match memory::range_of(address) {
-        Some((start, size, RangeKind::Device(it))) => (start, size, CU_MEMORYTYPE_DEVICE, it as u64),
+        Some((start, size, RangeKind::Device(it))) => {
+            (start, size, CU_MEMORYTYPE_DEVICE, it as u64)
+        }
         Some((start, size, RangeKind::Pinned)) => (start, size, CU_MEMORYTYPE_HOST, 0),
         _ => (0, 0, 0, 0),
     };
     for index in 0..count as usize {
         // SAFETY: the caller passes `count` attributes, and a word for each.
-        let (attribute, place) = unsafe { (attributes.add(index).read(), places.add(index).read()) };
+        let (attribute, place) =
+            unsafe { (attributes.add(index).read(), places.add(index).read()) };
         place.set(match attribute {
             2 => memory,
             9 => device,

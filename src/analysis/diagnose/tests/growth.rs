@@ -3,7 +3,7 @@
 use gpumem_core::model::{Bytes, Extent, Finding, GIB};
 use gpumem_formats::testing::TorchRun;
 
-use crate::diagnose::report;
+use crate::diagnose::{GrowthWatch, report};
 
 pub const BUILD: &str = "t.py:1 main > site-packages/torch/nn/modules/linear.py:9 __init__";
 pub const FORWARD: &str =
@@ -106,6 +106,26 @@ fn a_leak_is_given_per_iteration_and_as_time_left() {
     // The GPU's 8192 MiB, less the last iteration's peak of 1900 leaked and 579 of its own.
     assert_eq!(leak.iterations_left, Some(57));
     assert!(leak.seconds_left.is_some_and(|seconds| (5..8).contains(&seconds)), "{leak:?}");
+}
+
+#[test]
+fn growth_is_warned_of_once_it_has_gone_on_and_again_when_time_is_short() {
+    let warnings_after = |checks: &[usize], leaks: fn(usize) -> bool| {
+        let mut watch = GrowthWatch::default();
+        let check = |&iterations: &usize| {
+            let mut run = with_a_model(GIB * 8);
+            train(&mut run, iterations, |run, it| {
+                _ = leaks(it).then(|| run.alloc("t.py:7 main", 100))
+            });
+            let warnings = watch.check_tracks(&run.history());
+            warnings.into_iter().map(|it| (it.finding.site, it.finding.iterations_left)).next()
+        };
+        checks.iter().map(check).collect::<Vec<_>>()
+    };
+    let warning = |left| Some((Some("t.py:7 main".into()), Some(left)));
+    let expected = [None, warning(57), None, warning(7), None];
+    assert_eq!(warnings_after(&[10, 20, 30, 70, 71], |_| true), expected);
+    assert_eq!(warnings_after(&[10, 20, 30], |iteration| iteration < 10), [None, None, None]);
 }
 
 #[test]

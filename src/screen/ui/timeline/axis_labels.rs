@@ -19,6 +19,8 @@ const COLUMNS_PER_TICK: usize = 9;
 const MILLION: u64 = 1_000_000;
 /// A step needs this many columns to have its own label.
 const LEAST_STEP: usize = 5;
+/// A range's name is cut short down to this many columns.
+const LEAST_NAME: usize = 2;
 /// An iteration needs this many columns to show its phases: three for each.
 const LEAST_ITERATION: usize = 9;
 
@@ -105,17 +107,22 @@ pub fn ranges(app: &App, track: &Track, axis: &TimelineAxis) -> Option<CellRow> 
     app.owners.has_ranges().then_some(())?;
     let of_columns = ranges::of_columns(track, &axis.columns);
     let spans = equal_spans(&of_columns);
-    let shades = [Phase::Forward, Phase::Backward].map(FillKind::Phase);
+    let neutral = FillKind::Phase(Phase::Between);
+    let shades = [neutral.into(), neutral.shaded(Shade::Highlighted)];
     let named = spans.iter().scan(0, |count, (range, cells)| {
         *count += usize::from(range.is_some());
-        let fill_kind = range.map_or(FillKind::Nothing, |_| shades[*count % shades.len()]);
+        let fill_kind = range.map_or(FillKind::Nothing.into(), |_| shades[*count % shades.len()]);
         Some(std::iter::repeat_n(ChartCell::solid(fill_kind), (cells.end - cells.start) as usize))
     });
     let mut cell_row = CellRow::new(named.flatten());
     for (range, cells) in spans {
         // The last cell stays empty, so that two names never touch.
-        let wordings = range.map(ranges::wordings).unwrap_or_default();
-        cell_row.label(cells.start..cells.end - 1.0, LabelStyle::Plain, &wordings);
+        let (cells, mut wordings) =
+            (cells.start..cells.end - 1.0, range.map(ranges::wordings).unwrap_or_default());
+        let room = (cells.end - cells.start) as usize;
+        wordings
+            .extend(wordings.last().filter(|_| room >= LEAST_NAME).map(|it| fit_width(it, room)));
+        cell_row.label(cells, LabelStyle::Plain, &wordings);
     }
     Some(cell_row)
 }

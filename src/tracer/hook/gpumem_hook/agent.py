@@ -52,7 +52,9 @@ class Resident:
 def loaded_hooks() -> dict[str, Any]:
     """Returns the hook's module for each framework that the program has imported, by its name."""
     hooks = start.FRAMEWORK_HOOKS.items()
-    return {it: import_module(f".{hook}", __package__) for it, hook in hooks if imports.finished(it)}
+    return {
+        it: import_module(f".{hook}", __package__) for it, hook in hooks if imports.finished(it)
+    }
 
 
 class Agent:
@@ -119,7 +121,9 @@ class Agent:
         PyTorch lists its blocks, so an event that its list shows too does no harm."""
         state = self.read_in_quiet(hooks["jax"].existing_state) if "jax" in hooks else {}
         self.channel.call("open_gate")
-        return state | (hooks["torch"].existing_state(sys.modules["torch"]) if "torch" in hooks else {})
+        return state | (
+            hooks["torch"].existing_state(sys.modules["torch"]) if "torch" in hooks else {}
+        )
 
     def list_what_exists(self) -> None:
         hooks, scanners = loaded_hooks(), self.scanners()
@@ -145,7 +149,9 @@ class Agent:
             settings = (os.fsencode(channel.folder), file.read(), channel.pid)
         has_ring = self.without_gil("attach", *settings, self.traces, self.with_uses)
         try:
-            require(has_ring, "has no room for a ring buffer of 16 MiB, on disk or under its limits")
+            require(
+                has_ring, "has no room for a ring buffer of 16 MiB, on disk or under its limits"
+            )
             if self.traces:
                 self.resident.follow_frameworks()
             self.list_what_exists()

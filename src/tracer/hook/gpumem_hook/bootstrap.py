@@ -1,10 +1,9 @@
 """Runs first on the agent, which is our thread in a program that we attach to.
 
 It is no part of the package, which it loads. Until the guard is up it imports only modules that are
-built into Python, since a child that was forked during an import would wait for it for ever.
+built into Python, which `__future__` is not. A child that was forked during an import would wait
+for it for ever.
 """
-
-from __future__ import annotations
 
 import _thread
 import atexit
@@ -101,7 +100,7 @@ def hide_fork_warning() -> None:
         warnings.filterwarnings("ignore", FORK_WARNING, DeprecationWarning)
 
 
-def package_of(build: int) -> Any:
+def package_of(build: int) -> "Any":
     """Returns the hook's package, which is made empty at the first attachment."""
     new: Any = type(sys)(PACKAGE)
     new.build, new.guard = build, Guard()

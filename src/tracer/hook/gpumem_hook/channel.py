@@ -29,7 +29,7 @@ def require(holds: object, what: str) -> None:
 
 
 def standard_module(name: str) -> Any:
-    """Imports a module at its first use, since most Pythons never need it, and then keeps it. A later
+    """Imports a module at its first use, since most Pythons never need it, and keeps it. A later
     import could find it half made, if the hook has interrupted the program's own import of it."""
     if name not in standard_modules:
         standard_modules[name] = __import__(name)

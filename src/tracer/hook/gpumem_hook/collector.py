@@ -52,7 +52,10 @@ def find_heads(channel: Channel) -> list[int]:
     # So one call in C makes it, measures it and drops it.
     count = channel.library.gpumem_count_objects
     count.restype = ctypes.c_size_t
-    steps = (partial(count, words([youngest, 0, 0, 0])), map(len, map(gc.get_objects, [0])).__next__)
+    steps = (
+        partial(count, words([youngest, 0, 0, 0])),
+        map(len, map(gc.get_objects, [0])).__next__,
+    )
     counted, listed = map(methodcaller("__call__"), steps)
     require(abs(counted - listed) < COUNT_MARGIN, "count")
     return heads

@@ -60,7 +60,7 @@ class FrameworkHooks:
         return follow
 
     def finish(self) -> None:
-        """Under `run` this is registered first, so it runs after the program's own exit handlers."""
+        """Under `run` this is registered first, so it runs after the program's exit handlers."""
         try:
             self.channel.attempt(
                 "The last exception was not read", lambda: errors.at_exit(self.channel)

@@ -207,7 +207,9 @@ def watch_limit(torch: Any, channel: Channel) -> None:
     def set_and_report(fraction: float, device: int) -> None:
         set_fraction(fraction, device)
         loss = "PyTorch's memory fraction is not known"
-        channel.attempt(loss, lambda: channel.send("torch_limit", limit_of(torch, device, fraction)))
+        channel.attempt(
+            loss, lambda: channel.send("torch_limit", limit_of(torch, device, fraction))
+        )
 
     channel.patch(torch._C, "_cuda_setMemoryFraction", set_and_report)
 
@@ -217,9 +219,11 @@ def install(torch: Any, channel: Channel) -> None:
         return
     hook = TorchHook(torch, channel)
     torch.cuda._lazy_call(lambda: channel.attempt("Tensors were not traced", hook.start))
-    channel.on_attach.append(lambda: torch.cuda.is_initialized() and hook.start())
+    channel.on_attach.append(lambda: hook.start() if torch.cuda.is_initialized() else None)
     watch_limit(torch, channel)
-    channel.attempt("`record_function` gives no ranges", lambda: torch_ranges.install(torch, channel))
+    channel.attempt(
+        "`record_function` gives no ranges", lambda: torch_ranges.install(torch, channel)
+    )
     if measuring.is_measuring(channel):
         measuring.support_fraction_setting(torch)
         measuring.StepCounter(torch, partial(measuring.mark_awaited, channel))

@@ -173,7 +173,7 @@ def install(module: Any, channel: Channel) -> None:
         module.initialize = initialize
         start()
 
-    channel.on_attach.append(lambda: is_loaded(path) and start())
+    channel.on_attach.append(lambda: start() if is_loaded(path) else None)
     if is_loaded(path):
         start()
     else:

@@ -554,6 +554,16 @@ fn dry_run() -> Vec<Record> {
     vec![Record { track: 0, entry: RecordEntry::Info(Box::new(info)) }]
 }
 
+/// A process that `attach` has left, and a block's range with and without the fields before it.
+fn attached() -> Vec<Record> {
+    let in_range = |holder| {
+        let annotation = Annotation { range: Symbol(2), holder, ..Annotation::default() };
+        RecordEntry::Annotation(id(301), annotation.into())
+    };
+    let info = |number| TrackInfo { ended: Some(ProcessEnd::Detached), ..info_2(number) };
+    records(info, [None, Some(HolderKind::Garbage), Some(HolderKind::History)].map(in_range).into())
+}
+
 fn assert_holds(bytes: &[u8], expected: &[Record]) {
     let mut reader = Reader::new(bytes);
     let mut records = Vec::new();
@@ -579,6 +589,7 @@ fn every_field_of_version_2_is_read() {
     assert_holds(&fixture("versions/2/sources.rec"), &sources());
     assert_holds(&fixture("versions/2/uses.rec"), &uses());
     assert_holds(&fixture("versions/2/dry-run.rec"), &dry_run());
+    assert_holds(&fixture("versions/2/attached.rec"), &attached());
 }
 
 #[test]
@@ -591,4 +602,5 @@ fn every_field_of_the_model_is_written() {
     assert_holds(&recorded(&sources()), &sources());
     assert_holds(&recorded(&uses()), &uses());
     assert_holds(&recorded(&dry_run()), &dry_run());
+    assert_holds(&recorded(&attached()), &attached());
 }
