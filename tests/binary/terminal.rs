@@ -129,7 +129,9 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
     ]
     .map(fixture)
     .into();
-    let own = std::process::id().to_string();
+    // `a` tries to attach to this, which must not lead to the programs of other tests.
+    let mut idle = Place::new().command("cat", &[]).spawn().unwrap();
+    let watched = idle.id().to_string();
     let modes: [&[&str]; 8] = [
         &[],
         &["lesson", "fragmentation"],
@@ -137,7 +139,7 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
         &["open", &trace],
         &["open", &log],
         &["open", &dump],
-        &["watch", &own],
+        &["watch", &watched],
         &["run", "--", "ls", "-l", "/"],
     ];
     for (seed, arguments) in modes.into_iter().enumerate() {
@@ -157,6 +159,7 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
         screen.resize(80, 24);
         assert_eq!(screen.press("\x1b[A\x03").ends(), 0, "{arguments:?}");
     }
+    idle.wait().unwrap();
 }
 
 #[test]

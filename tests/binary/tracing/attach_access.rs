@@ -121,23 +121,26 @@ fn a_job_in_other_mount_and_pid_namespaces_is_traced_with_its_source() {
 
 #[test]
 fn root_attaches_to_another_users_job_and_another_user_is_told_whose_it_is() {
-    let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    // The capability lets that user read a Python that is installed in root's home.
+    let nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups \
+                  --inh-caps=+dac_read_search --ambient-caps=+dac_read_search";
+    let nobody: Vec<_> = nobody.split(' ').collect();
     if !can_run(&nobody) {
         return;
     }
     let place = with_frameworks();
-    // It gives up root after its imports, since that user may be unable to read this Python's files.
-    let mut job = Job::start(&place, &["python3"]);
-    job.ask("import __future__, os, json, re, typing, signal, mmap, contextlib, importlib.machinery, math; kept = array(100);");
     let copy = place.path("gpumem-tui");
     std::fs::copy(PROGRAM, &copy).unwrap();
-    assert!(place.command("chmod", &["755", "."]).status().unwrap().success());
-    let pid = job.pid();
-    let arguments = [&nobody[1..], &[&copy, "attach", &pid, "--once"]].concat();
+    assert!(place.command("chmod", &["-R", "a+rwX", "."]).status().unwrap().success());
+    let mut job = Job::start(&place, &["python3"]);
+    let (pid, python) = (job.pid(), job.ask("sys.executable"));
+    let arguments = [&nobody[1..4], &[&copy, "attach", &pid, "--once"]].concat();
     let said = reason(Outcome::of(place.command("setpriv", &arguments).output().unwrap()));
     assert!(said.contains("belongs to root"), "{said}");
+    job.ends();
 
-    job.ask("os.setgid(65534); os.setuid(65534); libc.prctl(4, 1, 0, 0, 0);");
+    let mut job = Job::start(&place, &[&nobody[..], &[&python]].concat());
+    assert_eq!(job.ask("import os; kept = array(100); os.geteuid()"), "65534");
     let attacher = follow(&place, &job.pid());
     job.ask("more = array(200);");
     assert_eq!(detach(&place, attacher)["figures"]["final_used"], 300 * MIB);

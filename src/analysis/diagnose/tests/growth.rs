@@ -123,7 +123,7 @@ fn growth_is_warned_of_once_it_has_gone_on_and_again_when_time_is_short() {
         checks.iter().map(check).collect::<Vec<_>>()
     };
     let warning = |left| Some((Some("t.py:7 main".into()), Some(left)));
-    let expected = [None, warning(57), None, warning(7), None];
+    let expected = [None, None, warning(47), warning(7), None];
     assert_eq!(warnings_after(&[10, 20, 30, 70, 71], |_| true), expected);
     assert_eq!(warnings_after(&[10, 20, 30], |iteration| iteration < 10), [None, None, None]);
 }
