@@ -47,7 +47,7 @@ use crate::sources::{SourceRecorder, SourceRecording};
 use crate::supervisor::Supervisor;
 use crate::tracer::{ALERT_PAUSE, LONGEST_INTERVAL, PAUSE};
 
-/// An agent waits up to 20 s for a framework's import to end.
+/// An agent waits up to 20 s for a framework's import, or an earlier agent, to end.
 const ANSWER_WITHIN: Duration = Duration::from_secs(25);
 /// An agent that takes longer to scan once more finds us gone, and detaches by itself.
 const DETACH_WITHIN: Duration = Duration::from_secs(2);

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 PACKAGE = "gpumem_hook"
 FRAMEWORKS = ("torch", "jax", "cupy")
-# These are in seconds. An agent notices within a quarter of one that its supervisor has gone.
-WAIT_FOR_OTHER_AGENT = 2.0
+# These are in seconds. An earlier agent needs the GIL to end, and on a busy machine a program that
+# releases it only for moments can keep it from any other thread for seconds.
+WAIT_FOR_OTHER_AGENT = 20.0
 WAIT_FOR_IMPORT = 20.0
 NAP = 0.005
 # Each system call gives the GIL away, and a busy program would keep it for 5 ms every time.
