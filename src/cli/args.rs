@@ -105,13 +105,13 @@ pub struct WatchArgs {
 #[derive(Args)]
 pub struct AttachArgs {
     /// A Python process, or a launcher such as torchrun, whose ranks are then taken
-    #[arg(required_unless_present = "allow")]
+    #[arg(required_unless_present_any = ["allow", "program"])]
     pub pid: Option<u32>,
     /// Trace for this long with no screen, such as 30s, and then detach and report
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, conflicts_with = "once")]
     pub duration: Option<Duration>,
     /// Trace with no screen until Ctrl-C, even on a terminal
-    #[arg(long)]
+    #[arg(long, conflicts_with = "once")]
     pub plain: bool,
     /// Leave CUPTI to torch.profiler or Nsight; the driver's calls are then not seen
     #[arg(long)]
@@ -123,7 +123,7 @@ pub struct AttachArgs {
     #[arg(long, requires = "program", conflicts_with = "pid")]
     pub allow: bool,
     /// The program that --allow starts, with its arguments
-    #[arg(last = true, value_name = "PROGRAM", requires = "allow", conflicts_with = "pid")]
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with = "pid")]
     pub program: Vec<OsString>,
     /// Store the text of the stacks' source files in the recording, for another machine
     #[arg(long, requires = "record", help_heading = "Recording")]

@@ -174,7 +174,7 @@ fn summarise(inventory: &GpuInventory, track: Option<&Track>, output: &mut Outpu
         let heading = format!("GPU {index}  {name}: {used} used of {total}{shared} (measured)");
         output.styled_line(Tone::Strong, &heading)?;
         for process in gpu.processes.iter().flatten() {
-            let name = process.name.as_deref().unwrap_or("(not visible)");
+            let name = process.title().unwrap_or("(not visible)");
             let size = Bytes::or_unknown(process.device);
             output.line(&format!("  {:>8}  {name:<20} {size:>10}", process.pid))?;
         }

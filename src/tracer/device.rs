@@ -10,6 +10,7 @@ use gpumem_core::model::{
     TrackInfo, VariableList, text,
 };
 use gpumem_core::store::Journal;
+use gpumem_protocol::attach::ExistingKind;
 use gpumem_protocol::record::op;
 
 use super::allocations::{Allocations, Requester};
@@ -254,8 +255,13 @@ impl DeviceTrack {
         let journal = &mut self.writer;
         journal.now = time;
         sink.take(journal);
-        let origin = journal.origin(BEFORE_ATTACHING, Vec::new());
+        let origin = journal.origin(&format!("allocated {BEFORE_ATTACHING}"), Vec::new());
+        let framework = existing.torch.map(|_| "PyTorch").or(existing.xla.as_ref().map(|_| "XLA"));
+        let outside = framework.map_or(origin, |it| {
+            journal.origin(&format!("allocated outside {it} {BEFORE_ATTACHING}"), Vec::new())
+        });
         for allocation in existing.of_driver {
+            let origin = if allocation.0 == ExistingKind::Device { outside } else { origin };
             self.driver.add_existing(journal, allocation, Requester::Program, origin);
         }
         if let Some(part) = existing.torch {

@@ -132,7 +132,7 @@ impl DeviceTracks {
             Message::XlaStarts { is_tracked: false } => {
                 self.select(None, time, sink).announce_unseen_xla();
             }
-            Message::Attached => self.visit_all(time, sink, DeviceTrack::hide_uses),
+            Message::Attached(_) => self.visit_all(time, sink, DeviceTrack::hide_uses),
             Message::End => self.is_python_ending = true,
             // These are taken in as they arrive.
             Message::Note(_)

@@ -74,6 +74,9 @@ impl ExistingMemory {
             Message::Arrays(scan) if scan.are_xlas => {
                 self.xla_arrays.extend(scan.arrays.iter().map(|it| (it.address, it.bytes)));
             }
+            Message::Attached(segments) => {
+                self.taken_from_driver.extend(segments.iter().map(|it| Extent::new(it.0, it.1)));
+            }
             Message::XlaStarts { is_tracked } => self.is_xla_untracked = !is_tracked,
             _ => {}
         }

@@ -59,7 +59,7 @@ mod uses;
 mod variables;
 mod xla;
 
-pub use attach::{AttachOptions, Attachment, Declined, standby_command};
+pub use attach::{AttachOptions, Attachment, Declined, standby_command, traced_already};
 pub use cupti::{INSTALL_ADVICE, find_cupti};
 pub use dry_run::{DryRunOptions, try_dry_run};
 pub use environment::TracedParts;
@@ -67,7 +67,7 @@ pub use environment::is_injection_taken;
 pub use folder::RunFolder;
 pub use program::end_like;
 pub use relay::TraceOutput;
-pub use report_request::{ask as ask_for_history, supervisor_of};
+pub use report_request::ask as ask_for_history;
 pub use screen_connection::ScreenRequest;
 pub use signals::{BlockedSignals, InheritedSignals, PendingSignals, RawSignal};
 pub use sources::SourceRecording;

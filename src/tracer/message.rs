@@ -36,8 +36,9 @@ pub enum Message {
     Cells(Vec<NotebookCell>),
     /// This is what the frameworks' allocators held as we attached.
     Existing(AllocatorStates),
-    /// The agent has listed all that was there, and tracing is in full effect.
-    Attached,
+    /// The agent has listed all that was there, and tracing is in full effect. It gives the address
+    /// and size of each segment that PyTorch has by now.
+    Attached(Vec<(Address, Bytes)>),
     /// The agent has scanned, as it was asked to.
     Scanned,
     /// Python is about to free everything.

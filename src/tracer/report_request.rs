@@ -9,7 +9,6 @@ use gpumem_core::store::{History, recording};
 use gpumem_driver::observe::process;
 use gpumem_formats::export::{ExportFormat, export};
 
-use super::attach::family_of;
 use super::folder::{self, LIBRARY_NAME};
 use super::tracer::PAUSE;
 
@@ -26,17 +25,13 @@ pub fn answer(request: &Path, history: &History) {
     let _ = fs::remove_file(request);
 }
 
-/// Returns the folder of the supervisor that traces a process or one of its descendants, if any.
+/// Returns the folder of the supervisor that traces a process, if any.
 pub fn supervisor_of(pid: u32) -> Option<PathBuf> {
-    let folder_in = |(pid, _): (u32, u32)| {
-        let maps = process::maps(pid).ok()?;
-        let ours =
-            maps.iter().filter(|it| it.path.contains(".ring") || it.path.contains(LIBRARY_NAME));
-        let folders = ours.filter_map(|it| Path::new(&it.path).parent()?.strip_prefix("/").ok());
-        let root = PathBuf::from(format!("/proc/{pid}/root"));
-        folders.map(|it| root.join(it)).find(|it| folder::has_supervisor(it))
-    };
-    family_of(pid).into_iter().find_map(folder_in)
+    let maps = process::maps(pid).ok()?;
+    let ours = maps.iter().filter(|it| it.path.contains(".ring") || it.path.contains(LIBRARY_NAME));
+    let folders = ours.filter_map(|it| Path::new(&it.path).parent()?.strip_prefix("/").ok());
+    let root = PathBuf::from(format!("/proc/{pid}/root"));
+    folders.map(|it| root.join(it)).find(|it| folder::has_supervisor(it))
 }
 
 /// Returns the history that the supervisor in that folder has so far.
@@ -46,7 +41,7 @@ pub fn ask(folder: &Path) -> io::Result<History> {
     let began = Instant::now();
     while request.path().exists() {
         if began.elapsed() > ANSWER_WITHIN {
-            return Err(io::ErrorKind::TimedOut.into());
+            return Err(io::Error::other("it has not answered in 30 s, and may be stopped"));
         }
         std::thread::sleep(PAUSE);
     }

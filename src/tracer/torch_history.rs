@@ -20,7 +20,7 @@ impl EntryReader<'_> {
     fn entry(&mut self, journal: &mut TrackWriter, raw: &RawEntry) -> Option<TraceEntry> {
         let origin = raw.stack.and_then(|stack| {
             let known = self.origins.get_mut(stack)?;
-            Some(*known.get_or_insert_with(|| journal.python_origin(&self.stacks[stack])))
+            Some(*known.get_or_insert_with(|| journal.history_origin(&self.stacks[stack])))
         });
         Some(TraceEntry {
             origin: origin.unwrap_or_default(),

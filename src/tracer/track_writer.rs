@@ -81,6 +81,15 @@ impl TrackWriter {
         self.journal.origin("", frames)
     }
 
+    /// The program may have asked PyTorch's history for native frames too, which only their files tell.
+    pub fn history_origin(&mut self, stack: &[TextFrame]) -> OriginId {
+        let journal = &mut self.journal;
+        let frames =
+            stack.iter().map(|it| journal.frame(&it.function, &it.file, it.line.max(0) as u32));
+        let frames = frames.collect();
+        journal.origin("", frames)
+    }
+
     /// Streams are numbered as they appear, with 0 the default. Once the numbers have run out,
     /// all share the last.
     pub fn stream(&mut self, handle: impl Into<i128>) -> u16 {

@@ -72,6 +72,17 @@ def server():
         say_counts()
 
 
+def segments():
+    """It takes a new segment every few milliseconds, and records a history with native frames."""
+    torch.cuda.memory._record_memory_history(max_entries=100)
+    kept = [block(300)]
+    print("up", flush=True)
+    while len(kept) < 1000:
+        kept.append(block(12))
+        time.sleep(0.003)
+    input()
+
+
 def out_of_memory():
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(2048 * MIB / total)

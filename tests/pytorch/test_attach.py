@@ -29,6 +29,9 @@ def line_with(text):
     return next(n for n, line in enumerate(CASES.read_text().splitlines(), 1) if text in line)
 
 
+ALLOCATING_LINE = f"{CASES.name}:{line_with('return torch.empty')}"
+
+
 @unittest.skipUnless(HAS_TRACKER, "this PyTorch takes no tracker")
 class Attaching(OnStandins):
     def start(self, *command, **more):
@@ -101,6 +104,14 @@ class Attaching(OnStandins):
                 self.assertEqual([figures["final_used"], figures["final_committed"]], counts)
                 self.assertFalse([note for note in report["notes"] if "lost" in note])
 
+    def test_new_segments_are_pytorchs_and_its_own_history_gives_lines(self):
+        job = self.start_case("segments")
+        for _ in range(4):
+            report = self.attach(job.pid, "--once")
+            self.assertEqual({site.split()[0] for site, _ in report["sites"]}, {ALLOCATING_LINE})
+            listed = sum(size for _, size in report["sites"])
+            self.assertEqual(listed, report["figures"]["final_used"])
+
     def test_an_oom_is_explained_by_the_limit_that_was_set_before(self):
         job = self.start_case("out_of_memory")
         attacher = self.start(PROGRAM, "attach", str(job.pid), "--json", "--plain")
@@ -147,6 +158,12 @@ class Attaching(OnStandins):
         self.assertEqual(job.stdout.read(6).split(), ["up", "up"])
         ranks = self.attach(job.pid, "--once")["ranks"]["rows"]
         self.assertEqual([rank["rank"] for rank in ranks], [0, 1])
+        first = ranks[0]["track"].split()[1].rstrip(",")
+        detach = self.follow(first)
+        report = self.attach(job.pid, "--once")
+        self.assertEqual((report["ranks"], report["figures"]["final_used"]), (None, 100 * MIB))
+        self.assertIn(f"A rank is missing: cannot attach to {first}: another", str(report["notes"]))
+        detach()
 
     def test_an_idle_kernel_shows_its_traceback_and_then_its_cells(self):
         notebook = self.start(PYTHON, CASES, "kernel", stderr=subprocess.DEVNULL)

@@ -159,14 +159,14 @@ fn keepers(keepers: &[Retainer], all: Bytes) -> ReportTable {
     let notable = keepers.iter().filter(|keeper| keeper.bytes.fraction_of(all) >= NOTABLE_SHARE);
     let rows = notable.take(MAX_PARTS).map(|keeper| {
         let blocks = text::count(keeper.blocks, "block");
-        row(keeper.bytes, &keeper.held_by, format!("{blocks}, mostly {}", keeper.site))
+        let mostly = if keeper.blocks > 1 { "mostly " } else { "" };
+        row(keeper.bytes, &keeper.held_by, format!("{blocks}, {mostly}{}", keeper.site))
     });
     ReportTable { title: "Held by".into(), rows: rows.collect() }
 }
 
-fn ranges(ranges: &[(String, Bytes)], all: Bytes) -> ReportTable {
-    let notable = ranges.iter().filter(|(_, size)| size.fraction_of(all) >= NOTABLE_SHARE);
-    let rows = notable.take(MAX_PARTS).map(|(name, size)| row(*size, name, ""));
+fn ranges(ranges: &[(String, Bytes)]) -> ReportTable {
+    let rows = ranges.iter().map(|(name, size)| row(*size, name, ""));
     ReportTable { title: "Allocated in".into(), rows: rows.collect() }
 }
 
@@ -243,7 +243,7 @@ pub fn tables(focus: &ReportMoment, holdings: &MemoryHolders) -> Vec<ReportTable
     if let Some(moment) = focus.moment.filter(|_| holdings.reservations.is_none()) {
         tables.push(alive(focus, moment, holdings));
         tables.push(keepers(&holdings.keepers, moment.totals().used));
-        tables.push(ranges(&holdings.ranges, moment.totals().used));
+        tables.push(ranges(&holdings.ranges));
         tables.extend(largest(focus, moment, holdings));
     }
     if let Some(figures) = &holdings.host {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::text;
 
-/// This stands in for the call and the stack of an object that was there before `attach` began.
-pub const BEFORE_ATTACHING: &str = "allocated before attaching";
+/// An object that was there before `attach` began has no known call, but a label that ends with this.
+pub const BEFORE_ATTACHING: &str = "before attaching";
 
 /// An interned string: an index into a `NameTable`. The default is the empty string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -19,7 +19,7 @@ use super::screenshot::screenshot;
 use super::signals;
 use super::terminal::{self, BufferedTerminal, TerminalGuard};
 use super::terminal_io::TerminalIo;
-use crate::app::{App, AppMessage, Effect, TICK};
+use crate::app::{App, AppMessage, Effect, Notice, TICK};
 use crate::platform::{self, Signal, SignalListener};
 use crate::ui::{self, MouseState, Theme};
 
@@ -105,6 +105,12 @@ impl EventLoop {
                 drop(guard);
                 match next? {
                     LoopControl::End(signal) => return Ok(signal),
+                    // Its supervisor would stop too, and so could not let a stopped job go on.
+                    _ if self.app.is_program_alive() && self.app.terminal().is_none() => {
+                        let notice =
+                            Notice::problem("Suspending could hold up the job; q detaches");
+                        self.app.update(AppMessage::Notice(notice));
+                    }
                     LoopControl::Suspend | LoopControl::Continue => platform::suspend(),
                 }
             }

@@ -67,7 +67,7 @@ fn allocation_note(moment: Moment, alive: LiveObject) -> String {
         _ => format!("at step {}", track.steps_before(alive.born)),
     };
     let call = track.names.call(object.origin);
-    let is_known = !call.is_empty() && call != BEFORE_ATTACHING;
+    let is_known = !call.is_empty() && !call.ends_with(BEFORE_ATTACHING);
     let call = if is_known { format!(" by {call}") } else { String::new() };
     if when.is_empty() && call.is_empty() { when } else { format!("made {when}{call}") }
 }

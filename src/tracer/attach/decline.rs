@@ -76,6 +76,10 @@ pub enum Decline {
          starting or ending"
     )]
     NoAnswer(u64),
+    #[error("you ended the wait for its Python, in which a call into C may be holding the GIL")]
+    Interrupted,
+    #[error("another `gpumem-tui` is tracing it, whose report `attach` gives for that PID alone")]
+    Traced,
     /// The agent has given this reason, which follows "it".
     #[error("it {0}")]
     ByAgent(String),

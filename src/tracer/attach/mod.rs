@@ -19,11 +19,11 @@ mod stopped_thread;
 mod stub;
 mod targets;
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
-use std::{env, io};
 
 use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::text;
@@ -37,11 +37,12 @@ pub use self::decline::Decline;
 use self::folder::AttachFolder;
 pub use self::folder::root_of;
 pub use self::standby::standby_command;
-pub use self::targets::family_of;
+pub use self::targets::traced_already;
 use crate::cupti::find_cupti;
 use crate::environment::TracedParts;
 use crate::folder::{build_checksum, read_untrusted};
 use crate::relay::{Relay, TraceOutput};
+use crate::report_request::supervisor_of;
 use crate::signals::{BlockedSignals, PendingSignals};
 use crate::sources::{SourceRecorder, SourceRecording};
 use crate::supervisor::Supervisor;
@@ -110,6 +111,9 @@ fn request(folder: &AttachFolder, pid: u32, options: &AttachOptions) -> String {
 
 fn start_agent(pid: u32, folder: &AttachFolder, options: &AttachOptions) -> Result<(), Decline> {
     let (process, source) = (Process::new(pid as i32)?, request(folder, pid, options));
+    if supervisor_of(pid).is_some() {
+        return Err(Decline::Traced);
+    }
     folder.check_serves(&process)?;
     match standby::thread_of(&process) {
         Some(thread) => standby::start_agent(&process, thread, folder, &source),
@@ -159,13 +163,13 @@ impl Attachment {
     }
 
     /// Returns why an agent that has yet to list what is alive never will.
-    fn failure_of(&self, pid: u32, waited: Option<Duration>) -> Option<Decline> {
+    fn failure_of(&self, pid: u32) -> Option<Decline> {
         if let Ok(reason) = read_untrusted(&self.folder.path().join(format!("{pid}.declined"))) {
             return Some(Decline::ByAgent(text::clean(&String::from_utf8_lossy(&reason)).into()));
         }
         let state = Process::new(pid as i32).map(|it| permission::check_running(&it));
         let has_ended = matches!(state, Err(_) | Ok(Err(Decline::Gone)));
-        has_ended.then_some(Decline::Gone).or(waited.map(|it| Decline::NoAnswer(it.as_secs())))
+        has_ended.then_some(Decline::Gone)
     }
 
     fn await_agents(&mut self) {
@@ -174,10 +178,11 @@ impl Attachment {
         while !waiting.is_empty() {
             std::thread::sleep(PAUSE);
             self.supervisor.poll();
-            let gives_up = began.elapsed() > ANSWER_WITHIN || self.is_asked_to_leave();
+            let (is_late, leaves) = (began.elapsed() > ANSWER_WITHIN, self.is_asked_to_leave());
             waiting.retain(|&pid| !self.supervisor.has_listed_existing(pid));
             for pid in std::mem::take(&mut waiting) {
-                match self.failure_of(pid, gives_up.then(|| began.elapsed())) {
+                let silence = is_late.then_some(Decline::NoAnswer(ANSWER_WITHIN.as_secs()));
+                match self.failure_of(pid).or(silence).or(leaves.then_some(Decline::Interrupted)) {
                     Some(reason) => {
                         self.pids.retain(|&other| other != pid);
                         self.declined.push(Declined { pid, reason });
@@ -199,18 +204,15 @@ impl Attachment {
         }
     }
 
-    /// Returns when the time is up, the user has left, or every process has ended.
-    pub fn follow(
-        mut self,
-        options: &AttachOptions,
-        output: &mut impl TraceOutput,
-    ) -> io::Result<()> {
+    /// Returns when the time is up or the user has left, or else `true` when every process has ended.
+    pub fn follow(mut self, options: &AttachOptions, output: &mut impl TraceOutput) -> bool {
         let sources = SourceRecorder::for_process(options.sources, self.pids[0]);
         let mut relay = Relay::new(options.has_screen, sources);
         for declined in &self.declined {
             self.supervisor.note_on_all(&format!("A rank is missing: {declined}."));
         }
         let (began, mut scan_due) = (Instant::now(), FIRST_SCAN);
+        let mut has_ended = options.traces;
         while options.traces && self.supervisor.has_agents() {
             let is_busy = self.supervisor.poll();
             self.supervisor.answer_pauses();
@@ -219,6 +221,7 @@ impl Attachment {
             let is_over = options.duration.is_some_and(|it| began.elapsed() >= it);
             if is_over || relay.has_screen_left() || self.is_asked_to_leave() {
                 self.detach();
+                has_ended = false;
                 break;
             }
             if began.elapsed() >= scan_due && self.supervisor.debugger.is_free() {
@@ -239,6 +242,6 @@ impl Attachment {
             output.report(self.supervisor.history());
         }
         relay.wait_until_sent();
-        Ok(())
+        has_ended
     }
 }

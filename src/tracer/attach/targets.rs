@@ -1,19 +1,21 @@
 //! Chooses the processes to attach to, which for a launcher are its ranks.
 
 use std::fs;
+use std::path::PathBuf;
 
 use gpumem_core::model::{FastMap, GpuInventory};
-use gpumem_driver::observe::process;
+use gpumem_driver::observe::{NvmlThread, process};
 use itertools::Itertools;
 use procfs::process::{Process, all_processes};
 
 use crate::process::read_rank;
+use crate::report_request::supervisor_of;
 
 /// The driver starts threads whose names begin with this, and a forked child has none of them.
 const CUDA_THREAD: &str = "cuda";
 
 /// Returns the process and its descendants, each with its parent, and parents first.
-pub fn family_of(pid: u32) -> Vec<(u32, u32)> {
+fn family_of(pid: u32) -> Vec<(u32, u32)> {
     let stats = all_processes().into_iter().flatten().filter_map(|it| it.ok()?.stat().ok());
     let others = stats.filter(|it| it.pid as u32 != std::process::id() && it.state != 'Z');
     let mut children = others.map(|it| (it.ppid as u32, it.pid as u32)).into_group_map();
@@ -64,4 +66,13 @@ pub fn choose(pid: u32, inventory: &GpuInventory) -> Vec<u32> {
     let choices: [&dyn Fn() -> Vec<u32>; 3] =
         [&|| users.clone(), &ranks, &|| outermost(&may_be_python)];
     choices.iter().map(|choose| choose()).find(|it| !it.is_empty()).unwrap_or(vec![pid])
+}
+
+/// If all that `choose` gives are traced already, returns the first and its supervisor's folder.
+pub fn traced_already(pid: u32) -> Option<(u32, PathBuf)> {
+    let traced = |pid| Some((pid, supervisor_of(pid)?));
+    // Starting NVML takes time, and usually nothing is traced.
+    family_of(pid).into_iter().find_map(|(pid, _)| traced(pid))?;
+    let chosen = choose(pid, &NvmlThread::default().inventory().unwrap_or_default());
+    chosen.into_iter().map(traced).collect::<Option<Vec<_>>>()?.into_iter().next()
 }

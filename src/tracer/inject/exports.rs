@@ -127,11 +127,11 @@ pub extern "C" fn gpumem_scan(request: &scan::ScanRequest) -> bool {
     is_complete
 }
 
-/// Returns whether the scan ran to its end.
+/// Returns whether the names are complete.
 #[unsafe(no_mangle)]
-pub extern "C" fn gpumem_scan_running(request: &scan::ScanRequest) -> bool {
+pub extern "C" fn gpumem_scan_attached(request: &scan::ScanRequest, is_idle: bool) -> bool {
     let mut is_complete = false;
-    catch_panic(|| is_complete = scan::run_beside_work(request));
+    catch_panic(|| is_complete = scan::run_attached(request, is_idle));
     is_complete
 }
 

@@ -112,8 +112,8 @@ unsafe extern "C" fn start_ex(attributes: usize) -> u64 {
 }
 
 unsafe extern "C" fn domain_push(domain: usize, attributes: usize) -> c_int {
-    // SAFETY: NVTX's caller passes its attributes.
     if domain == DEFAULT_DOMAIN {
+        // SAFETY: NVTX's caller passes its attributes.
         unsafe { push_ex(attributes) }
     } else {
         NVTX_NO_PUSH_POP_TRACKING

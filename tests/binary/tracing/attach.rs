@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout};
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{pythons, with_frameworks};
 use crate::support::*;
@@ -96,6 +96,7 @@ fn xlas_count_is_kept_through_frees_of_what_was_there_before() {
 
 #[test]
 fn the_drivers_memory_is_listed_and_followed_also_if_cuda_starts_later() {
+    const EMPTY: &str = "It held no GPU memory at the moment of attaching.";
     let place = with_frameworks();
     let mut job = Job::start(&place, &["python3"]);
     let attacher = follow(&place, &job.pid());
@@ -108,7 +109,7 @@ fn the_drivers_memory_is_listed_and_followed_also_if_cuda_starts_later() {
     let named = |report: &Value, name| {
         report["largest"].as_array().unwrap().iter().any(|block| block["name"] == name)
     };
-    assert!(named(&report, "second") && report["notes"] == serde_json::json!([]), "{report}");
+    assert!(named(&report, "second") && report["notes"] == json!([EMPTY]), "{report}");
 
     job.ask("raw = from_driver(200);");
     let attacher = follow(&place, &job.pid());
@@ -147,6 +148,18 @@ fn nothing_of_ours_runs_on_after_the_attacher_is_killed() {
         assert_eq!(job.ask(subscribe), "0");
         job.ends();
     }
+}
+
+#[test]
+fn an_exec_ends_the_trace_and_is_named() {
+    let place = with_frameworks();
+    let mut job = Job::start(&place, &["python3"]);
+    job.ask("import os; kept = array(100);");
+    let attacher = follow(&place, &job.pid());
+    writeln!(job.child.stdin.as_ref().unwrap(), "os.execvp('cat', ['cat'])").unwrap();
+    let outcome = Outcome::of(attacher.wait_with_output().unwrap());
+    assert!(outcome.out.contains("It called exec") && outcome.err.contains("has ended"));
+    job.ends();
 }
 
 #[test]
@@ -199,7 +212,7 @@ fn the_screen_attaches_from_watch_stops_the_job_and_lets_it_go() {
     screen.shows("attached_cases.py").press("a").shows("ATTACHED").press("e");
     screen.press(":break size >= 20MiB\r").press(":continue\r").shows("Running to");
     writeln!(job.child.stdin.as_ref().unwrap(), "more = [array(1), array(20)];").unwrap();
-    screen.shows("STOPPED").shows("+20.0 MiB");
+    screen.shows("STOPPED").shows("+20.0 MiB").press("\x1a").shows("could hold up the job");
     assert_eq!(screen.press("q").ends(), 0);
     assert_eq!([job.ask("len(more)"), job.ask("")], ["done", "2"]);
 }

@@ -6,7 +6,7 @@ use gpumem_core::model::{Bytes, FixKind, Phase, ReasonKind, Role};
 use super::checkpointing;
 use super::search::{Candidate, Fix, ReasonSearch};
 use crate::oom::known_fix;
-use crate::query::{MemorySavingTechniques, StackPurpose, stack_purpose};
+use crate::query::{MemorySavingTechniques, Site, StackPurpose, stack_purpose};
 use crate::whatif::{HistoryEdit, ScheduledBlock};
 
 /// A chunked loss is taken to work on this share of the logits at a time.
@@ -156,6 +156,14 @@ fn fused_step(search: &ReasonSearch, temporaries: &[usize]) -> Option<Fix> {
     Some(Fix::exact(FixKind::Fused, text, edit))
 }
 
+/// Returns the words that place a site in a sentence, or none if it is no line.
+fn if_line(preposition: &str, site: Site) -> String {
+    match site {
+        Site::Call(_) | Site::Unknown => String::new(),
+        _ => format!("{preposition} {site}"),
+    }
+}
+
 fn optimizer(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Option<Candidate> {
     let state = search.all_where(|it| has_role(it, &[Role::Optimizer]));
     let temporaries = search
@@ -168,8 +176,8 @@ fn optimizer(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Opti
         size => format!(", of which {size} is temporary copies that its step makes"),
     };
     reason.summary = format!(
-        "The optimizer at {} takes {}{copies}.",
-        search.site(main),
+        "The optimizer{} takes {}{copies}.",
+        if_line(" at", search.site(main)),
         search.out_of_total(reason.bytes?)
     );
     let mut ways = Vec::from_iter(
@@ -198,7 +206,8 @@ fn weights(search: &ReasonSearch, techniques: &MemorySavingTechniques) -> Option
     reason.site = Some(site.to_string());
     let gradients = if parameters.len() < alive.len() { " and their gradients" } else { "" };
     reason.summary = format!(
-        "The parameters from {site}{gradients} take {}.",
+        "The parameters{}{gradients} take {}.",
+        if_line(" from", site),
         search.out_of_total(reason.bytes?)
     );
     let narrow = if is_float32(search) {

@@ -12,12 +12,13 @@ use gpumem_screen::app::{App, AppMode, Effect, ProgramTerminal};
 use gpumem_screen::runtime::{EventLoop, exit_code};
 use gpumem_tracer::{
     AttachOptions, Attachment, BlockedSignals, InheritedSignals, ScreenRequest, SourceRecording,
-    TracedParts, ask_for_history, standby_command, supervisor_of,
+    TracedParts, ask_for_history, standby_command, traced_already,
 };
 
 use super::run::{self, NO_PIPE, PendingOutput, SupervisorChannel};
 use super::supervise::{self, RunOutputs};
 use crate::cli::args::AttachArgs;
+use crate::cli::errors::bad_input;
 use crate::cli::flags::ScreenFlags;
 use crate::cli::output::Output;
 use crate::cli::warnings::WarningPrinter;
@@ -29,13 +30,19 @@ pub fn attach(
     output: &mut Output,
 ) -> Result<ExitCode> {
     let Some(pid) = arguments.pid else {
+        if !arguments.allow {
+            return Err(bad_input(
+                "`attach` takes a running job's PID. Start a program with `run -- PROGRAM`, or \
+                 with `attach --allow -- PROGRAM` to attach later",
+            ));
+        }
         let error = standby_command(&arguments.program)?.exec();
         return Ok(supervise::not_started(&arguments.program[0], &error, output));
     };
     let is_headless = arguments.plain || arguments.duration.is_some();
     let has_screen = !is_headless && arguments.live.screen.is_wanted() && io::stdin().is_terminal();
-    match supervisor_of(pid).filter(|_| !is_supervisor) {
-        Some(folder) => report_so_far(pid, &folder, arguments, output),
+    match traced_already(pid).filter(|_| !is_supervisor) {
+        Some((pid, folder)) => report_so_far(pid, &folder, arguments, output),
         None if has_screen && !is_supervisor => {
             let words: Vec<_> = std::env::args_os().skip(1).collect();
             show(&words, arguments.live.screen, output)
@@ -55,7 +62,9 @@ fn report_so_far(
     let history = ask_for_history(folder)
         .inspect_err(|_| recorder.discard())
         .with_context(|| format!("{pid} is being traced, but its tracer gave no report"))?;
-    output.print_stderr(&format!("{pid} is being traced already; this is its report so far"));
+    output.print_stderr(&format!(
+        "{pid} is being traced already; this is its report so far, and that tracing goes on"
+    ));
     recorder.write(&Vec::from_iter(history.records()))?;
     output.report(&history)?;
     Ok(ExitCode::SUCCESS)
@@ -93,8 +102,12 @@ fn supervise(
     }
     let mut results = RunOutputs::new(recorder, output);
     results.warnings = Some(WarningPrinter::new(false));
-    attachment.follow(&options, &mut results)?;
-    results.problem.map_or(Ok(ExitCode::SUCCESS), |problem| Err(anyhow!(problem)))
+    let has_ended = attachment.follow(&options, &mut results);
+    let problem = results.problem;
+    if has_ended && !has_screen && !output.is_json {
+        output.print_stderr("the traced program has ended");
+    }
+    problem.map_or(Ok(ExitCode::SUCCESS), |problem| Err(anyhow!(problem)))
 }
 
 /// Shows the screen of a supervisor that is started with the command line `words`.

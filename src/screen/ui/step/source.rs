@@ -61,7 +61,7 @@ fn title(place: SourceLocation, file: Option<&SourceFile>) -> StyledLine {
                 (path != Path::new(place.file)).then(|| faint(" moved, unchanged"))
             }
         },
-        Some(SourceFile::Text { .. }) => Some(faint(" from the recording")),
+        Some(SourceFile::Text { .. }) => Some(faint(" as it was run")),
         _ => None,
     };
     std::iter::once(strong(place.file_name())).chain(remark).collect()

@@ -21,6 +21,7 @@ from .scan import HeapScanner
 SCAN, DETACH, SUBSCRIBE, END = 1, 2, 3, 4
 # These are in seconds.
 WAIT_FOR_MAIN_THREAD = 0.25
+IDLE_CPU_TIME = 0.01
 WAIT_FOR_QUIET = 0.04
 NAP = 0.0005
 NEVER_QUIET = (
@@ -68,6 +69,8 @@ class Agent:
         channel.find_main_thread()
         # These are the addresses of the arrays that the first scan has found.
         self.addresses: list[int] = []
+        # The whole program slept while we last waited for its main thread.
+        self.is_idle = False
 
     def without_gil(self, name: str, *arguments: Any, result: Any = ctypes.c_bool) -> Any:
         """Works like `Channel.call`, while the program's threads run on."""
@@ -97,9 +100,13 @@ class Agent:
             finally:
                 done.release()
 
+        self.is_idle, used = False, time.process_time()
         routine.scans.submit(job, self.channel)
-        if not done.acquire(timeout=WAIT_FOR_MAIN_THREAD) and not routine.scans.take_job():
-            done.acquire()
+        if not done.acquire(timeout=WAIT_FOR_MAIN_THREAD):
+            if routine.scans.take_job():
+                self.is_idle = time.process_time() - used < IDLE_CPU_TIME
+            else:
+                done.acquire()
         if not has_succeeded:
             self.channel.attempt("The program's arrays were not read", work)
 
@@ -131,7 +138,7 @@ class Agent:
         def work() -> None:
             self.channel.send("existing", self.read_allocators(hooks))
             for scanner in scanners:
-                found = re.findall(rb'"address":(\d+)', scanner.scan_as_we_attach())
+                found = re.findall(rb'"address":(\d+)', scanner.scan_as_we_attach(self.is_idle))
                 self.addresses.extend(map(int, found))
 
         self.on_main_thread(work)
@@ -141,6 +148,9 @@ class Agent:
         addresses = words(self.addresses)
         # CuPy's pool keeps small allocations that no array leads to.
         self.without_gil("list_existing", addresses, len(addresses), "cupy" in hooks)
+        # That list may have segments that PyTorch has made since its state was read.
+        segments = hooks["torch"].segments_of(sys.modules["torch"]) if "torch" in hooks else []
+        self.channel.send("attached", segments)
 
     def begin(self) -> None:
         channel = self.channel
@@ -155,7 +165,6 @@ class Agent:
             if self.traces:
                 self.resident.follow_frameworks()
             self.list_what_exists()
-            channel.send("attached", None)
         except BaseException:
             self.end()
             raise

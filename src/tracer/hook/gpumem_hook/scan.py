@@ -112,7 +112,7 @@ class HeapScanner:
             body = {"occasion": occasion, "dtypes": dtypes, "are_xlas": self.framework == "JAX"}
             self.channel.send("arrays", body, results[0])
 
-    def scan_and_send(self, occasion: str) -> bytes:
+    def scan_and_send(self, occasion: str, kind: str = "scan", *more: int) -> bytes:
         """Returns the rows that it has sent, as JSON."""
         arrays = self.describe()
         if arrays is None:
@@ -120,8 +120,8 @@ class HeapScanner:
         require(self.channel.has_api, "this Python lacks a function")
         require(can_hold_threads(), "without the GIL, other threads cannot be held")
         results: list[Any] = []
-        kind = "scan_running" if occasion == "attach" else "scan"
-        is_whole = self.request(kind, arrays, find_roots(self.channel, occasion == "exit"), results)
+        roots = find_roots(self.channel, occasion == "exit")
+        is_whole = self.request(kind, arrays, roots, results, *more)
         if not is_whole and occasion != "exit":
             self.channel.send("note", STOPPED_EARLY)
         if not self.channel.generations:
@@ -129,9 +129,11 @@ class HeapScanner:
         self.send(occasion, results)
         return results[0] if results else b""
 
-    def scan_as_we_attach(self) -> bytes:
+    def scan_as_we_attach(self, is_idle: bool) -> bytes:
         rows: list[bytes] = []
-        self.channel.attempt(self.loss, lambda: rows.append(self.scan_and_send("attach")))
+        self.channel.attempt(
+            self.loss, lambda: rows.append(self.scan_and_send("attach", "scan_attached", is_idle))
+        )
         return b"".join(rows)
 
     def scan_routinely(self) -> None:

@@ -13,7 +13,7 @@ from . import collector, debugging, errors, measuring, routine, torch_ranges
 from .channel import Channel, Unsupported
 from .frames import current_stack
 from .scan import ArrayGetters, HeapScanner
-from .torch_recorder import HistoryRecorder, StateResender, whole_state
+from .torch_recorder import HistoryRecorder, StateResender, blocks_snapshot, whole_state
 from .torch_tracker import TraceTracker, follow_autograd, name_modules
 
 CONF_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -51,6 +51,11 @@ def existing_state(torch: Any) -> dict[str, Any]:
     devices = [part["device"] for part in history["devices"]]
     limits = [limit_of(torch, device, fraction_on(device)) for device in devices]
     return {"torch": {"conf": allocator_settings(torch), "history": history, "limits": limits}}
+
+
+def segments_of(torch: Any) -> list[tuple[int, int]]:
+    found = blocks_snapshot(torch)["segments"] if torch.version.cuda and has_cache(torch) else ()
+    return [(segment["address"], segment["total_size"]) for segment in found]
 
 
 @lru_cache(maxsize=None)

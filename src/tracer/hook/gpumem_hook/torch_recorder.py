@@ -80,13 +80,17 @@ def state_of(snapshot: dict[str, Any], device: int, stacks: StackTable) -> list[
     return state
 
 
-def whole_state(torch: Any) -> dict[str, Any]:
-    """Returns the segments and blocks of each device, in the form of a history with no entries."""
+def blocks_snapshot(torch: Any) -> Any:
     try:
         # The program's own history, if it has one, takes thousands of times as long as this.
-        snapshot = {"segments": torch.cuda.memory_snapshot(include_traces=False)}
+        return {"segments": torch.cuda.memory_snapshot(include_traces=False)}
     except (TypeError, AttributeError):
-        snapshot = torch.cuda.memory._snapshot()
+        return torch.cuda.memory._snapshot()
+
+
+def whole_state(torch: Any) -> dict[str, Any]:
+    """Returns the segments and blocks of each device, in the form of a history with no entries."""
+    snapshot = blocks_snapshot(torch)
     stacks = StackTable()
     devices = [
         {"device": it, "entries": [], "lost": 0, "state": state_of(snapshot, it, stacks)}

@@ -202,14 +202,14 @@ pub fn run(request: &ScanRequest) -> bool {
     ScanState::new(request).add_whole_heap(RunningCalls::find(request), AT_OOM).1
 }
 
-/// Works like `run` in a program that is in the middle of its work. The search for garbage seldom
-/// ends in that time, so this returns whether the names are complete.
-pub fn run_beside_work(request: &ScanRequest) -> bool {
+/// Works like `run` in a program that may be in the middle of its work. The search for garbage
+/// seldom ends in the time that a busy one can spare, so this returns whether the names are complete.
+pub fn run_attached(request: &ScanRequest, is_idle: bool) -> bool {
     let _paused = PausedCollector::new(&request.collector);
     let mut scan = ScanState::new(request);
     let calls = RunningCalls::find(request);
     scan.keep_clear_of(&calls);
-    scan.add_whole_heap(calls, BESIDE_WORK).0
+    scan.add_whole_heap(calls, if is_idle { AT_OOM } else { BESIDE_WORK }).0
 }
 
 /// Names only what the program's scopes lead to. Returns whether that ran to its end.

@@ -1,6 +1,8 @@
 //! Collects the records of every traced process. It runs apart from the screen, so that no viewer
 //! can block or end the program.
 
+mod attached;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -10,9 +12,8 @@ use std::time::Duration;
 
 use gpumem_analysis::debug::DebugRequest;
 use gpumem_core::model::{GpuInventory, ProcessEnd, Record, Time};
-use gpumem_core::store::{History, Track};
+use gpumem_core::store::History;
 use gpumem_driver::observe::{self, HostMonitor, NvmlThread, process};
-use gpumem_protocol::attach::AgentRequest;
 use gpumem_protocol::ring::HaltAt;
 use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
@@ -96,11 +97,6 @@ impl Supervisor {
             Ok(_) => {}
         }
         Self { _run_folder: folder.ok(), ..supervisor }
-    }
-
-    /// Follows the processes whose agents make a ring in the folder.
-    pub fn attached(folder: PathBuf, nvml: NvmlThread, interval: Duration) -> Self {
-        Self::empty(Some(folder), GpuMonitor::Nvml(nvml), interval, None)
     }
 
     fn empty(
@@ -317,43 +313,6 @@ impl Supervisor {
             let ring = self.processes.get(&pid).and_then(TracedProcess::ring);
             ring.map(|ring| ring.change_halt(HaltAt::Halted, next));
             let _ = kill(Pid::from_raw(pid as i32), Signal::SIGCONT);
-        }
-    }
-
-    /// Returns whether an attached process's tracks have begun.
-    pub fn has_listed_existing(&self, pid: u32) -> bool {
-        let is_its_own = |track: &&Track| track.info.pid == Some(pid);
-        match self.processes.get(&pid) {
-            Some(process) => !process.awaits_existing(),
-            None => self.history().tracks.iter().filter(is_its_own).any(|it| it.info.covers.blocks),
-        }
-    }
-
-    /// Returns whether any attached process still reports. One that has called exec does not.
-    pub fn has_agents(&self) -> bool {
-        self.processes.values().any(|it| it.ring().is_some() && !it.awaits_existing())
-    }
-
-    pub fn ask_agents(&mut self, request: AgentRequest) {
-        self.processes.values_mut().for_each(|process| process.ask_agent(request));
-    }
-
-    pub fn awaits_agents(&self) -> bool {
-        self.processes.values().any(TracedProcess::awaits_agent)
-    }
-
-    pub fn note_on_all(&mut self, note: &str) {
-        self.processes.values_mut().for_each(|process| process.note(note));
-    }
-
-    /// Closes the tracks of attached processes, which may well run on.
-    pub fn finish_attached(&mut self) {
-        self.sample(clock::now());
-        self.catch_up();
-        for process in std::mem::take(&mut self.processes).into_values() {
-            let ending = process.ending(&mut self.host);
-            let is_running = ending == ProcessEnd::OutlivedMain;
-            process.close(if is_running { ProcessEnd::Detached } else { ending }, &mut self.sink);
         }
     }
 
