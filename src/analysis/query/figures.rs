@@ -14,10 +14,12 @@ use super::process_totals::process_totals;
 pub fn framework_pool(track: &Track) -> Option<(Framework, Symbol)> {
     let end = track.latest();
     let allocations = |pool| track.tally(pool).allocations;
+    // Blocks from before attaching count as no allocations.
+    let is_used = |pool| allocations(pool) > 0 || !track.tally(pool).peak.used.is_zero();
     let pools = end.pools().filter(|_| track.info.covers.sees_whole_program());
     let known = pools.filter_map(|pool| match pool.kind {
         PoolKind::Torch => Some((Framework::PyTorch, pool.name)),
-        PoolKind::Xla if !pool.is_polled() && allocations(pool.name) > 0 => {
+        PoolKind::Xla if !pool.is_polled() && is_used(pool.name) => {
             Some((Framework::Xla, pool.name))
         }
         _ => None,

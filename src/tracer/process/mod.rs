@@ -89,13 +89,13 @@ impl TracedProcess {
         dry_run.inspect(|dry_run| dry_run.describe(&mut info));
         Self {
             pid,
-            started: seen.map(|seen| seen.started),
+            started: seen.as_ref().map(|seen| seen.started),
             has_ended: false,
             exit_code: None,
             folder: folder.into(),
             ring: None,
             gpus: GpuSampler::default(),
-            address_space: None,
+            address_space: seen.and_then(|seen| seen.address_space),
             left_ring: None,
             queue: DelayQueue::default(),
             devices: DeviceTracks::new(info, sink),
@@ -232,10 +232,10 @@ impl TracedProcess {
     }
 
     /// A program that follows an exec need never start CUDA, so no new ring may tell of it. The map
-    /// is read only at the first sample, and when the addresses have shrunk as they then do.
+    /// is read only when the addresses have shrunk as they then do.
     fn has_left_ring(&self, address_space: Option<Bytes>) -> bool {
         let has_shrunk =
-            address_space.is_some_and(|now| self.address_space.is_none_or(|last| now < last / 2));
+            address_space.zip(self.address_space).is_some_and(|(now, last)| now < last / 2);
         let is_ring = |mapping: &process::Mapping| mapping.path.contains(".ring");
         self.ring.is_some()
             && has_shrunk

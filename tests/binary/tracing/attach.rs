@@ -81,6 +81,7 @@ fn xlas_count_is_kept_through_frees_of_what_was_there_before() {
     for python in pythons_with_gil(&place) {
         let mut job = Job::start(&place, &[&python]);
         job.ask("kept = [array(100), array(30)]; lone = array(7); hidden = unnamed_buffer(50);");
+        job.ask("not_xlas = from_driver(64);");
         let report = scan(&place, &job.pid());
         assert_eq!(report["figures"]["final_used"], 187 * MIB);
         assert_eq!(report["largest"][0]["name"], "kept[0]");

@@ -39,8 +39,11 @@ def has_cache(torch: Any) -> bool:
 
 
 def limit_of(torch: Any, device: int, fraction: float) -> dict[str, Any]:
-    total = torch.cuda.get_device_properties(device).total_memory
-    return {"device": device, "allowed": int(fraction * total) if fraction < 1 else None}
+    # PyTorch may start NVML to give the properties, which is slow.
+    allowed = None
+    if fraction < 1:
+        allowed = int(fraction * torch.cuda.get_device_properties(device).total_memory)
+    return {"device": device, "allowed": allowed}
 
 
 def existing_state(torch: Any) -> dict[str, Any]:
