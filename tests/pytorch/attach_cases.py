@@ -3,6 +3,8 @@
 Each prints a line once it can be attached to, and obeys the lines on its standard input.
 """
 
+import ctypes
+import gc
 import json
 import select
 import sys
@@ -27,6 +29,15 @@ def say_counts():
     stats = torch.cuda.memory_stats()
     names = ("allocated_bytes.all.current", "reserved_bytes.all.current")
     print(json.dumps([stats[name] for name in names]), flush=True)
+
+
+def count_trackers():
+    """Returns the length of PyTorch's list of trace trackers, at the place that the hook found."""
+    (hook,) = (it for it in gc.get_objects() if type(it).__name__ == "TraceTracker")
+    (end,) = hook.list_ends
+    block(1)
+    start, stop = (ctypes.c_size_t * 2).from_address(end - 8)
+    return (stop - start) // 32
 
 
 def is_asked():
@@ -66,6 +77,9 @@ def server():
     for line in sys.stdin:
         if line.strip() == "work":
             may_work.set()
+            continue
+        if line.strip() == "trackers":
+            print(count_trackers(), flush=True)
             continue
         may_work.clear()
         time.sleep(0.1)

@@ -103,6 +103,8 @@ class Attaching(OnStandins):
                 figures = report["figures"]
                 self.assertEqual([figures["final_used"], figures["final_committed"]], counts)
                 self.assertFalse([note for note in report["notes"] if "lost" in note])
+                time.sleep(0.5)
+                self.assertEqual(self.ask(job, "trackers"), "0")
 
     def test_new_segments_are_pytorchs_and_its_own_history_gives_lines(self):
         job = self.start_case("segments")

@@ -56,7 +56,7 @@ pub fn await_request() -> AgentRequest {
     AgentRequest::End
 }
 
-/// Leaves the library inert. PyTorch's tracker and XLA's wrappers stay, and only test for the ring.
+/// Leaves the library inert. XLA's wrappers stay, and only test for the ring.
 pub fn end() {
     cupti::unsubscribe();
     uses::stop();

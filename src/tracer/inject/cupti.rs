@@ -37,6 +37,8 @@ type CallbackFunc = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 type Subscribe = unsafe extern "C" fn(&mut usize, CallbackFunc, *mut c_void) -> u32;
 /// The signature of `cuptiEnableCallback`.
 type EnableCallback = unsafe extern "C" fn(u32, usize, u32, u32) -> u32;
+/// The signature of `cuptiEnableAllDomains`.
+type EnableAllDomains = unsafe extern "C" fn(u32, usize) -> u32;
 /// The signature of `cuptiGetCallbackName`.
 type GetCallbackName = unsafe extern "C" fn(u32, u32, *mut *const c_char) -> u32;
 /// The signature of `cuptiUnsubscribe`.
@@ -49,6 +51,7 @@ type AnySubscribe = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 struct Subscription {
     subscriber: usize,
     enable: EnableCallback,
+    enable_all: Option<EnableAllDomains>,
     unsubscribe: Option<Unsubscribe>,
 }
 
@@ -141,7 +144,8 @@ fn subscribe_with(path: String, flags: c_int) -> Option<u32> {
             device::DEVICE_OF.get_or_init(|| device_of);
         }
         let unsubscribe = find_symbol(library, c"cuptiUnsubscribe");
-        *subscription() = Some(Subscription { subscriber, enable, unsubscribe });
+        let enable_all = find_symbol(library, c"cuptiEnableAllDomains");
+        *subscription() = Some(Subscription { subscriber, enable, enable_all, unsubscribe });
         enable(
             ENABLED,
             subscriber,
@@ -222,11 +226,15 @@ unsafe extern "C" fn yield_subscription<const TRAP: usize>(
 /// Leaves CUPTI as it was found. Returns whether that ended a subscription.
 pub fn unsubscribe() -> bool {
     let mut held = subscription();
-    let Some(Subscription { subscriber, unsubscribe, .. }) = held.take() else { return false };
+    let Some(Subscription { subscriber, enable_all, unsubscribe, .. }) = held.take() else {
+        return false;
+    };
     // SAFETY: another thread that subscribes meanwhile waits in its handler for the lock. The
     // subscriber is the one that CUPTI gave us, and has not been ended yet.
     unsafe {
         TRAPS.iter().filter_map(OnceLock::get).for_each(|trap| trap.remove());
+        // A callback that is left enabled slows its call even after the subscription has ended.
+        enable_all.inspect(|enable| _ = enable(DISABLED, subscriber));
         unsubscribe.is_some_and(|end| end(subscriber) == CUPTI_SUCCESS)
     }
 }

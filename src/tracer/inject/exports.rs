@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpumem_protocol::attach::AgentRequest;
@@ -14,7 +15,7 @@ use super::settings::{self, TraceSettings};
 use super::system::catch_panic;
 use super::{
     attach, cupti, debug, existing, gate, modules, python, python_stack, python_thread, scan,
-    torch, writer, xla,
+    torch, tracker_list, writer, xla,
 };
 
 #[unsafe(no_mangle)]
@@ -84,7 +85,7 @@ pub unsafe extern "C" fn gpumem_follow_autograd(autograd: &torch::AutogradAccess
 /// checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpumem_track_torch(
-    attach: torch::AttachTracker,
+    attach: tracker_list::AttachTracker,
     allocator: usize,
     layout: &torch::TraceEntryLayout,
     after_loss: python::HookFunction,
@@ -93,6 +94,19 @@ pub unsafe extern "C" fn gpumem_track_torch(
     // SAFETY: the hook has found `attach` in this allocator's vtable, and the layout in PyTorch's
     // own header.
     unsafe { torch::track(attach, allocator, *layout, after_loss) }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpumem_tracker_mark() -> usize {
+    tracker_list::mark()
+}
+
+/// # Safety
+/// There must be `count` addresses, each of the end pointer in a lasting vector of trackers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpumem_set_tracker_lists(ends: *const &'static AtomicUsize, count: usize) {
+    // SAFETY: the hook has found each vector by our tracker at its end.
+    tracker_list::set_list_ends(unsafe { std::slice::from_raw_parts(ends, count) });
 }
 
 /// # Safety

@@ -31,6 +31,7 @@ mod scan;
 mod settings;
 mod system;
 mod torch;
+mod tracker_list;
 mod uses;
 mod writer;
 mod xla;

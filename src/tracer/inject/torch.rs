@@ -2,7 +2,7 @@
 //!
 //! The tracker runs under the allocator's lock, so it never takes the GIL.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::sync::OnceLock;
 
 use gpumem_protocol::record::{RawCall, TORCH_ACTIONS, op};
@@ -13,6 +13,7 @@ use super::keys::{self, mix};
 use super::modules::TorchModule;
 use super::python::HookFunction;
 use super::system::{ABSENT, WORD, catch_panic, now, now_unless_just_read, read_field};
+use super::tracker_list::{self, AttachTracker};
 use super::{gate, halt, python_stack, ranges, uses, writer};
 
 // These are indexes into `TORCH_ACTIONS`.
@@ -52,18 +53,6 @@ pub struct AutogradAccess {
     sequence_offset: usize,
 }
 
-/// The layout of libstdc++'s `std::function`, for a function without state.
-#[repr(C)]
-pub struct StdFunction {
-    state: [usize; 2],
-    manage: extern "C" fn(&mut usize, usize, c_int) -> bool,
-    /// It gets the state first, and the entry by reference.
-    invoke: unsafe extern "C" fn(usize, entry: usize),
-}
-
-/// The signature of the caching allocator's `attachAllocatorTraceTracker`.
-pub type AttachTracker = unsafe extern "C" fn(allocator: usize, &mut StdFunction);
-
 static LAYOUT: OnceLock<TraceEntryLayout> = OnceLock::new();
 /// Has the hook send the allocator's whole state.
 static AFTER_LOSS: OnceLock<HookFunction> = OnceLock::new();
@@ -76,8 +65,6 @@ pub unsafe fn follow_autograd(autograd: AutogradAccess) {
     AUTOGRAD.get_or_init(|| autograd);
 }
 
-/// Attaches the trace tracker for good, because PyTorch has no way to detach one.
-///
 /// # Safety
 /// `attach` must be that allocator's `attachAllocatorTraceTracker`, and the layout its entries'.
 pub unsafe fn track(
@@ -87,21 +74,13 @@ pub unsafe fn track(
     after_loss: HookFunction,
 ) {
     AFTER_LOSS.get_or_init(|| after_loss);
-    if LAYOUT.set(layout).is_ok() {
-        // SAFETY: the caller guarantees that `attach` is a method of the live `allocator`. It
-        // copies the `std::function` before it returns.
-        unsafe { attach(allocator, &mut StdFunction { state: [0; 2], manage, invoke: on_entry }) };
-    }
+    LAYOUT.get_or_init(|| layout);
+    // SAFETY: the caller guarantees that `attach` is a method of the live `allocator`.
+    unsafe { tracker_list::add(attach, allocator) }
 }
 
 pub fn is_tracked() -> bool {
     LAYOUT.get().is_some()
-}
-
-/// There is nothing to copy or destroy, and a question about the type gets a null answer.
-extern "C" fn manage(target: &mut usize, _source: usize, _operation: c_int) -> bool {
-    *target = 0;
-    false
 }
 
 /// Adds the node that this thread is evaluating, or else the number of the next that it will make.
@@ -202,11 +181,11 @@ unsafe fn report_entry(layout: &TraceEntryLayout, entry: usize) {
     }
 }
 
-unsafe extern "C" fn on_entry(_state: usize, entry: usize) {
-    if let Some(layout) = LAYOUT.get()
-        && writer::is_open()
-    {
-        // SAFETY: PyTorch passes its entry by reference, which stays valid during this call.
+/// # Safety
+/// `entry` must point to a `TraceEntry`.
+pub unsafe fn on_entry(entry: usize) {
+    if let Some(layout) = LAYOUT.get() {
+        // SAFETY: the caller keeps the entry alive.
         catch_panic(|| unsafe { report_entry(layout, entry) });
     }
 }

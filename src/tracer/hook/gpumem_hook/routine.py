@@ -19,6 +19,8 @@ FREE_SECONDS = 0.15
 SHARE_OF_TIME = 0.003
 # The library ends a scan after 20 ms, and the rest is for sending its results.
 LONGEST_SCAN = 0.025
+# An agent's job is a scan too, so for these seconds another would find little that is new.
+REST_AFTER_JOB = 0.5
 
 
 class RoutineScans:
@@ -29,7 +31,7 @@ class RoutineScans:
         # The agent's job, if it has one, goes to the thread that takes it out of this list first.
         self.jobs: list[Callable[[], None]] = []
         self.began = time.monotonic()
-        self.spent = 0.0
+        self.spent = self.resumes_at = 0.0
 
     def connect(self, channel: Channel) -> None:
         """The library calls Dynamo's `set_eval_frame` around each scan."""
@@ -55,10 +57,11 @@ class RoutineScans:
     def run(self) -> None:
         if job := self.take_job():
             job()
+            self.resumes_at = time.monotonic() + REST_AFTER_JOB
             return
         for scanner in self.scanners:
             began = time.monotonic()
-            if scanner.channel.is_detached():
+            if scanner.channel.is_detached() or began < self.resumes_at:
                 return
             if self.spent + LONGEST_SCAN > FREE_SECONDS + SHARE_OF_TIME * (began - self.began):
                 return

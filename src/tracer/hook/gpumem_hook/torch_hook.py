@@ -130,6 +130,12 @@ class TorchHook:
         for note in self.notes:
             self.channel.send("note", note)
         conf = allocator_settings(self.torch)
+        resender = StateResender(self.torch, self.channel)
+        resend = self.observer("PyTorch's blocks were not read", resender.after_loss)
+        if self.tracker and not self.channel.attempt(
+            BY_HISTORY, partial(self.tracker.attach, resend)
+        ):
+            self.tracker, self.recorder = None, HistoryRecorder(self.torch, self.channel)
         if not self.is_connected:
             self.is_connected = True
             self.connect(conf)
@@ -140,13 +146,9 @@ class TorchHook:
     def connect(self, conf: str) -> None:
         """PyTorch has no way to undo any of this."""
         torch = self.torch
-        resend = self.observer(
-            "PyTorch's blocks were not read", StateResender(torch, self.channel).after_loss
-        )
-        if self.tracker and not self.channel.attempt(
-            BY_HISTORY, partial(self.tracker.attach, resend)
-        ):
-            self.recorder = HistoryRecorder(torch, self.channel)
+        if self.tracker:
+            devices = torch._C._cuda_getDeviceCount()
+            self.channel.on_detach.append(partial(self.tracker.let_go, devices))
         if self.recorder:
             atexit.register(self.read_history)
             self.channel.on_report.append(self.read_history)

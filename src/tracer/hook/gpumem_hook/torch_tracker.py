@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from .binary import WORD, ElfLibrary, peek, peek_word, peek_words
@@ -47,6 +48,12 @@ ATTACH_TRACKER = [
 ]
 # This is more virtual functions than the allocator has.
 VIRTUAL_FUNCTIONS = 96
+# These are well above the sizes of the allocator, of a GPU's part of it, and of their vectors.
+ALLOCATOR_BYTES = 48 << 10
+DEVICE_BYTES = 8 << 10
+MOST_ITEMS = 256
+PIECE_WORDS = 128
+FUNCTION_SIZE = 4 * WORD
 
 CURRENT_NODE = "_ZN5torch8autogradL27tls_current_evaluating_nodeE"
 NEXT_SEQUENCE = "_ZN2at15sequence_number4peekEv"
@@ -106,6 +113,8 @@ class TraceTracker:
         require(found, "this version takes no tracker of a known form")
         self.attach_tracker = found[0][0]
         self.layout = entry_layout(entry_declaration(torch))
+        self.cuda.file.close()
+        self.list_ends: set[int] = set()
 
     def attach(self, after_loss: object) -> None:
         """Call this after CUDA has started. The library calls
@@ -117,7 +126,43 @@ class TraceTracker:
         self.channel.call(
             "track_torch", self.attach_tracker, allocator, layout, immortal(after_loss)
         )
-        self.cuda.file.close()
+
+    def let_go(self, devices: int) -> None:
+        """Finds each GPU's vector of trackers, from which ours will then remove itself."""
+        if self.list_ends:
+            return
+        mark = self.channel.call("tracker_mark", result=ctypes.c_size_t)
+        allocator = peek_word(self.cuda.exported(ALLOCATOR))
+        ends = {
+            end
+            for _, start, stop in vectors_in(allocator, ALLOCATOR_BYTES, WORD)
+            if stop - start == devices * WORD
+            for of_device in readable_words(start, devices)
+            for end, _, last in vectors_in(of_device, DEVICE_BYTES, FUNCTION_SIZE)
+            if readable_words(last - WORD, 1) == [mark]
+        }
+        if len(ends) == devices:
+            self.list_ends = ends
+            self.channel.call("set_tracker_lists", words(ends), devices)
+
+
+def readable_words(address: int, count: int) -> list[int]:
+    try:
+        return peek_words(address, count)
+    except Unsupported:
+        return []
+
+
+def vectors_in(address: int, size: int, item_size: int) -> Iterator[tuple[int, int, int]]:
+    """Yields what looks like a short `std::vector` in an allocator's object: the address of its end
+    pointer, and its items' start and end."""
+    pieces = range(address, address + size, PIECE_WORDS * WORD)
+    # The object may lie near the end of its mapping.
+    found = [word for it in pieces for word in readable_words(it, PIECE_WORDS) or [0] * PIECE_WORDS]
+    for index, (start, end, limit) in enumerate(zip(found, found[1:], found[2:])):
+        is_short = start < end <= limit <= start + MOST_ITEMS * item_size
+        if is_short and (end - start) % item_size == (limit - start) % item_size == 0:
+            yield address + (index + 1) * WORD, start, end
 
 
 def name_modules(torch: Any, channel: Channel) -> None:
