@@ -129,9 +129,7 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
     ]
     .map(fixture)
     .into();
-    // `a` tries to attach to this, which must not lead to the programs of other tests.
-    let mut idle = Place::new().command("cat", &[]).spawn().unwrap();
-    let watched = idle.id().to_string();
+    let own = std::process::id().to_string();
     let modes: [&[&str]; 8] = [
         &[],
         &["lesson", "fragmentation"],
@@ -139,13 +137,15 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
         &["open", &trace],
         &["open", &log],
         &["open", &dump],
-        &["watch", &watched],
+        &["watch", &own],
         &["run", "--", "ls", "-l", "/"],
     ];
     for (seed, arguments) in modes.into_iter().enumerate() {
         let (place, mut random) = (Place::new(), fastrand::Rng::with_seed(seed as u64));
         let mut screen = place.terminal(arguments);
         screen.shows("gpumem-tui");
+        // In `watch`, `a` would attach to the programs of other tests.
+        let keys = &keys[usize::from(arguments.first() == Some(&"watch"))..];
         for _ in 0..1000 {
             screen.press(keys[random.usize(..keys.len())]);
             if random.u8(..25) == 0 {
@@ -159,7 +159,6 @@ fn thousands_of_random_keys_pastes_and_resizes_crash_no_mode() {
         screen.resize(80, 24);
         assert_eq!(screen.press("\x1b[A\x03").ends(), 0, "{arguments:?}");
     }
-    idle.wait().unwrap();
 }
 
 #[test]

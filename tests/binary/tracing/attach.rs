@@ -208,11 +208,13 @@ fn run_and_watch_warn_of_growth_while_the_job_runs() {
 fn the_screen_attaches_from_watch_stops_the_job_and_lets_it_go() {
     let place = with_frameworks();
     let mut job = Job::start(&place, &["python3"]);
-    job.ask("kept = array(100);");
+    job.ask("import select; kept = array(100);");
     let mut screen = place.terminal(&["watch"]);
     screen.shows("attached_cases.py").press("a").shows("ATTACHED").press("e");
     screen.press(":break size >= 20MiB\r").press(":continue\r").shows("Running to");
-    writeln!(job.child.stdin.as_ref().unwrap(), "more = [array(1), array(20)];").unwrap();
+    // The breakpoint takes a moment to reach the job, so that allocates until it is sent a line.
+    let work = "while not select.select([0], [], [], 0.05)[0]: more = [array(1), array(20)];";
+    writeln!(job.child.stdin.as_ref().unwrap(), "{work}").unwrap();
     screen.shows("STOPPED").shows("+20.0 MiB").press("\x1a").shows("could hold up the job");
     assert_eq!(screen.press("q").ends(), 0);
     assert_eq!([job.ask("len(more)"), job.ask("")], ["done", "2"]);
