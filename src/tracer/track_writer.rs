@@ -83,11 +83,10 @@ impl TrackWriter {
 
     /// The program may have asked PyTorch's history for native frames too, which only their files tell.
     pub fn history_origin(&mut self, stack: &[TextFrame]) -> OriginId {
-        let journal = &mut self.journal;
         let frames =
-            stack.iter().map(|it| journal.frame(&it.function, &it.file, it.line.max(0) as u32));
+            stack.iter().map(|it| frame(&mut self.journal, Language::of_file(&it.file), it));
         let frames = frames.collect();
-        journal.origin("", frames)
+        self.journal.origin("", frames)
     }
 
     /// Streams are numbered as they appear, with 0 the default. Once the numbers have run out,

@@ -22,7 +22,7 @@ struct AccessFacts {
     other_user: Option<String>,
     are_we_root: bool,
     has_capability: bool,
-    /// It is not dumpable, or has a group or a capability that we lack.
+    /// The process is not dumpable, or has a group or a capability that we lack.
     is_privileged: bool,
     yama_scope: Option<u8>,
     have_we_seccomp: bool,

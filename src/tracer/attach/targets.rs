@@ -43,8 +43,8 @@ fn may_be_python(pid: u32) -> bool {
     }
 }
 
-/// Of a process and its descendants, returns those that use a GPU. Before any does, it returns the
-/// ranks, or else the outermost Pythons, or else the process itself.
+/// Returns the PIDs to attach to: those among `pid` and its descendants that use a GPU. If none does
+/// yet, they are the ranks, or else the outermost Python processes, or else `pid` itself.
 pub fn choose(pid: u32, inventory: &GpuInventory) -> Vec<u32> {
     let family = family_of(pid);
     let parents: FastMap<u32, u32> = family.iter().copied().collect();
@@ -68,7 +68,8 @@ pub fn choose(pid: u32, inventory: &GpuInventory) -> Vec<u32> {
     choices.iter().map(|choose| choose()).find(|it| !it.is_empty()).unwrap_or(vec![pid])
 }
 
-/// If all that `choose` gives are traced already, returns the first and its supervisor's folder.
+/// If every process that we would attach to has a supervisor already, returns the first one's PID
+/// and that supervisor's folder.
 pub fn traced_already(pid: u32) -> Option<(u32, PathBuf)> {
     let traced = |pid| Some((pid, supervisor_of(pid)?));
     // Starting NVML takes time, and usually nothing is traced.

@@ -18,7 +18,7 @@ pub struct StdFunction {
     /// The first word is the value that `LATEST` had when this was added.
     state: [usize; 2],
     manage: extern "C" fn(&mut usize, *const usize, c_int) -> bool,
-    /// It gets the function itself, and the entry by reference.
+    /// PyTorch calls this with the `StdFunction` in its list, and the address of a `TraceEntry`.
     invoke: unsafe extern "C" fn(&StdFunction, entry: usize),
 }
 

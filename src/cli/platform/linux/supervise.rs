@@ -44,7 +44,8 @@ pub fn report(history: &History, flags: PrintFlags) {
 /// The destinations of a traced run's results: the `--record` file, the results of `-x` and the
 /// final report.
 pub struct RunOutputs<'a> {
-    /// With these, the report goes to standard error, since standard output is the program's.
+    /// `run` sets these, and its report then goes to standard error, since standard output is the
+    /// program's. Without them the report goes to standard output.
     report_flags: Option<PrintFlags>,
     pub warnings: Option<WarningPrinter>,
     /// The recorder, or `None` once it is closed.

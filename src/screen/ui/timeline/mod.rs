@@ -31,7 +31,7 @@ pub use self::stacked::legend as legend_lines;
 pub const LEGEND_WIDTH: usize = 23;
 /// Below this width there is no legend.
 pub const WIDTH_FOR_LEGEND: usize = 64;
-/// With fewer rows, the ranges or the phases take the place of the axis's labels.
+/// A timeline with fewer rows than this shows the ranges or the phases instead of the axis's labels.
 const ROWS_FOR_PHASES_AND_LABELS: usize = 10;
 
 /// Splits the panel into the area of the charts and that of the legend.

@@ -35,7 +35,8 @@ def allocator_settings(torch: Any) -> str:
 
 
 def has_cache(torch: Any) -> bool:
-    return bool(torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "native")
+    has_started = torch.version.cuda and torch.cuda.is_initialized()
+    return bool(has_started and torch.cuda.get_allocator_backend() == "native")
 
 
 def limit_of(torch: Any, device: int, fraction: float) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def limit_of(torch: Any, device: int, fraction: float) -> dict[str, Any]:
 
 
 def existing_state(torch: Any) -> dict[str, Any]:
-    if not torch.version.cuda or not has_cache(torch):
+    if not has_cache(torch):
         return {}
     history = whole_state(torch)
     fraction_on = getattr(torch._C, "_cuda_getMemoryFraction", lambda _device: 1)
@@ -57,7 +58,7 @@ def existing_state(torch: Any) -> dict[str, Any]:
 
 
 def segments_of(torch: Any) -> list[tuple[int, int]]:
-    found = blocks_snapshot(torch)["segments"] if torch.version.cuda and has_cache(torch) else ()
+    found = blocks_snapshot(torch)["segments"] if has_cache(torch) else ()
     return [(segment["address"], segment["total_size"]) for segment in found]
 
 
